@@ -1,0 +1,1 @@
+"""The Peterka daemon, its client and its command line."""

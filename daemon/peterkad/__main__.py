@@ -1,0 +1,3 @@
+from peterkad.cli.main import main
+
+main()

@@ -1,0 +1,30 @@
+"""`peterka`: finds the command, runs it, and turns a user's mistake into one plain line."""
+
+import logging
+import sys
+from importlib import import_module
+
+import typer
+
+from peterkad.errors import UserError
+
+# Each is a function in the module of the same name, which imports what is slow only when it runs.
+COMMANDS = ("demo", "run", "replay", "feed", "watch", "record", "ctl", "check", "keygen", "reshard")
+
+
+def main() -> None:
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback(help="Learn how a plant behaves while it runs.\n\nExample: peterka demo")(lambda: None)
+    for name in [word for word in sys.argv[1:2] if word in COMMANDS] or COMMANDS:
+        app.command(name)(getattr(import_module(f"peterkad.cli.{name}"), name))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("peterka").setLevel(logging.INFO)
+    try:
+        app(prog_name="peterka")
+    except UserError as error:
+        # A message may quote a file, whose control characters must not reach the terminal.
+        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
+        print(f"peterka: {text}", file=sys.stderr)
+        sys.exit(error.exit_status)

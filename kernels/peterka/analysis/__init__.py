@@ -1,0 +1,1 @@
+"""Work off the hot path: export, diagnostics, control, fits, design and decisions."""
