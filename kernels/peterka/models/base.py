@@ -151,7 +151,7 @@ class Estimator(ABC):
         return trace
 
     def forecast(self, U: Any) -> Forecast:
-        """Predict y(t+1), y(t+2)… under planned inputs, a row each; a count holds the inputs. Changes nothing."""
+        """Predict y(t+1), y(t+2)… under planned inputs, a row each; a count holds them. Changes nothing."""
         if isinstance(U, int | np.integer):
             planned = np.full(
                 (checks.whole("the horizon", U, 1, checks.MAX_HORIZON), len(self.inputs)), np.nan
