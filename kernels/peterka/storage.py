@@ -1,0 +1,92 @@
+"""Estimators to and from state files. A file holds numbers and names, and never code."""
+
+import secrets
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from peterka import envelope, records
+from peterka.models import model_class, model_name
+from peterka.models.base import Estimator
+from peterka.records import Model, Saved
+
+
+def save(estimator: Estimator, path: str | PathLike[str]) -> None:
+    """Write an estimator to a file, which is replaced whole or not at all. Its functions are left out."""
+    saved = Saved("", model_of(estimator), *records.packed(estimator.get_state()), {})
+    body = records.framed(records.Header()), records.Encoder()(saved)
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise ValueError(f"{path} is not a regular file")
+    try:
+        envelope.replace(target, envelope.sealed(body), target.with_name(f".{secrets.token_hex(8)}.draft"))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def load(path: str | PathLike[str], stream: str | None = None, **functions: Callable[..., Any]) -> Estimator:
+    """The estimator in a file, ready to carry on bit for bit.
+
+    A model with functions needs them again, as in `load(path, f=f, h=h)`. From a daemon's checkpoint,
+    `stream` picks one stream.
+    """
+    saved = find(Path(path), stream)
+    try:
+        estimator = _built(saved.model, functions)
+        restore(estimator, saved)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+    return estimator
+
+
+def find(path: Path, stream: str | None = None) -> Saved:
+    """The named stream of a file, or else the only one."""
+    entries = records.read(path)[1]
+    saved = next((each for each in entries if stream in (None, each.name)), None)
+    if saved is None:
+        raise ValueError(f"{path} holds no stream" + ("" if stream is None else f" {stream!r}"))
+    if stream is None and any(each.name != saved.name for each in entries):
+        raise ValueError(f"{path} holds several streams; name one, such as stream={saved.name!r}")
+    return saved
+
+
+def model_of(estimator: Estimator) -> Model:
+    """What a file records of how an estimator was built."""
+    name = model_name(type(estimator))
+    if type(estimator).__init__ is not model_class(name).__init__:
+        raise ValueError(f"{type(estimator).__name__} has a constructor of its own, so it cannot be saved")
+    code = _code_arguments(type(estimator))
+    data = {key: value for key, value in estimator.arguments.items() if key not in code}
+    functions = tuple(key for key in code if estimator.arguments.get(key) is not None)
+    return Model(name, records.encode_arguments(data), functions)
+
+
+def restore(estimator: Estimator, saved: Saved) -> None:
+    """Give a saved state to a new estimator, or raise ValueError."""
+    try:
+        estimator.set_state(saved.state())
+    except (TypeError, LookupError, ArithmeticError) as error:
+        raise ValueError(f"the saved state holds an impossible value: {error}") from None
+
+
+def _code_arguments(kind: type[Estimator]) -> tuple[str, ...]:
+    return tuple(getattr(kind, "code_arguments", ()))
+
+
+def _built(model: Model, functions: dict[str, Any]) -> Estimator:
+    kind, arguments = model_class(model.name), records.decode_arguments(model)
+    code = _code_arguments(kind)
+    if arguments.keys() & set(code) or not set(model.functions) <= set(code):
+        raise ValueError("the file names code, which is never taken from a file")
+    if functions.keys() != set(model.functions):
+        wanted = ", ".join(f"{key}=…" for key in model.functions)
+        raise ValueError(
+            f"functions are not saved; give this {kind.__name__} its own again: load(path, {wanted})"
+            if wanted
+            else f"this {kind.__name__} was saved without {', '.join(functions)}"
+        )
+    try:
+        return kind(**arguments, **functions)
+    except (TypeError, LookupError, ArithmeticError, RecursionError, MemoryError) as error:
+        raise ValueError(f"the saved arguments do not make a {kind.__name__}: {error}") from None
