@@ -70,7 +70,7 @@ def floats(name: str, values: Any) -> Array:
     return array
 
 
-def _in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], absent: Any) -> list[Any]:
+def in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], absent: Any) -> list[Any]:
     for key in values:
         if key not in channels:
             raise ValueError(f"{name} has no channel {key!r}; its channels are {', '.join(channels)}")
@@ -82,7 +82,7 @@ def one_row(name: str, values: Any, channels: Sequence[str]) -> Array:
     if values is None:
         return np.full(len(channels), np.nan)
     if isinstance(values, Mapping):
-        values = _in_order(name, values, channels, None)
+        values = in_order(name, values, channels, None)
     row = floats(name, values)
     if row.size != len(channels) or (row.ndim > 1 and row.size not in row.shape):
         raise ValueError(f"{name} must have {len(channels)} value(s), not shape {row.shape}")
@@ -149,7 +149,7 @@ def valid_ranges(valid: Any, channels: Sequence[str]) -> Array:
     """Shape (channels, 2), from a map of channel names to (low, high). None leaves a side open."""
     if not isinstance(valid, Mapping | None):
         raise ValueError(f"valid must map channel names to [low, high], not {valid!r}")
-    pairs = _in_order("valid", valid or {}, channels, (None, None))
+    pairs = in_order("valid", valid or {}, channels, (None, None))
     return np.array([interval(f"valid[{c!r}]", pair) for c, pair in zip(channels, pairs, strict=True)])
 
 
