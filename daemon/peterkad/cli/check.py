@@ -1,0 +1,23 @@
+"""`peterka check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+
+def check(config: Annotated[Path, Argument(help="A TOML file.")]) -> None:
+    """Validate a config: read it, and build each of its models.
+
+    Example: peterka check plant.toml
+    """
+    from peterkad.settings import load_settings, table_name
+
+    settings = load_settings(config)
+
+    from peterka.models import model_name
+    from peterkad.recipes import recipes_for
+
+    for pattern, recipe in recipes_for(settings).items():
+        print(f"[{table_name(pattern)}] {model_name(recipe.model)}")
+    print("The config is valid.")

@@ -1,0 +1,61 @@
+"""`peterka ctl`."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from peterkad import wire
+from peterkad.errors import ServiceError, UserError
+
+_OPS = "list, status, get, model, forecast, step, freeze, thaw, reset, drop, checkpoint or reload"
+Json = Annotated[str | None, Option(metavar="JSON", help="A key of the request.")]
+
+
+def ctl(
+    op: Annotated[str, Argument(help=_OPS)],
+    stream: Annotated[str | None, Argument()] = None,
+    control: Annotated[str, Option(metavar="EP", help="For shards, a comma-separated list.")] = wire.CONTROL,
+    t: Json = None,
+    u: Json = None,
+    x: Json = None,
+    y: Json = None,
+    plan: Json = None,
+    steps: Json = None,
+    timeout: Annotated[float | None, Option(help="Seconds [5; 120 for reload and checkpoint].")] = None,
+) -> None:
+    """Send a control request to a daemon, and print its reply as JSON.
+
+    Example: peterka ctl forecast oven --u '[1, 1, 0.5]'
+    """
+    from peterkad.client import Client
+
+    given = {"t": t, "u": u, "x": x, "y": y, "plan": plan, "steps": steps}
+    keys = {key: _parsed(key, text) for key, text in given.items() if text is not None}
+    try:
+        if timeout is None:
+            timeout = 5
+            if op in ("reload", "checkpoint"):
+                # They may take long, so first see quickly that a daemon is there.
+                with Client(control=control) as client:
+                    client.status()
+                timeout = 120
+        with Client(control=control, timeout=timeout) as client:
+            reply = client.request(op, stream, **keys)
+    except TimeoutError as error:
+        raise ServiceError(str(error)) from None
+    except (ValueError, OverflowError) as error:
+        raise UserError(str(error)) from None
+    lines = (f"  {json.dumps(key)}: {json.dumps(value, default=_floats)}" for key, value in reply.items())
+    print("{\n" + ",\n".join(lines) + "\n}")
+
+
+def _parsed(key: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise UserError(f"--{key} takes JSON, such as 1.5 or [1, 2], not {text[:60]!r}") from None
+
+
+def _floats(packed: bytes) -> list[float | None]:
+    return [value if value == value else None for value in memoryview(packed).cast("d")]

@@ -1,0 +1,192 @@
+"""Control requests: one map in, exactly one map back."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from peterka.models import model_name
+from peterka.models.base import Estimator
+from peterkad import messages
+from peterkad.engine import Engine
+from peterkad.errors import UserError
+from peterkad.messages import Message, decode_plain_step
+from peterkad.outbox import Outbox, encode, extended, plain
+from peterkad.recipes import FAULTS
+from peterkad.stream import Stream
+
+_OK = {"ok": True}
+
+
+class Request(Struct, gc=False):
+    stream: str | None
+    plan: Any
+    payload: bytes
+
+
+class Later(NamedTuple):
+    """A reply that waits for work outside the loop. `finish` then runs in the loop, on the work's result."""
+
+    work: Future
+    finish: Callable[[Any], dict[str, Any]]
+
+
+class Control:
+    def __init__(self, engine: Engine, wake: Callable[[], Any]) -> None:
+        self.replies = Outbox()
+        self.requests = self.failures = 0
+        # An op returns the keys of its reply, the encoded reply, or Later.
+        self.ops: dict[str, Callable[[Request], dict[str, Any] | bytes | Later]] = {
+            "step": self._step,
+            "get": self._get,
+            "forecast": self._forecast,
+            "model": lambda request: self._stream(request).estimator.describe(),
+            "freeze": lambda request: self._change(request, "frozen", lambda s: s.estimator.freeze()),
+            "thaw": lambda request: self._change(request, "thawed", lambda s: s.estimator.thaw()),
+            "reset": lambda request: self._change(request, "reset", engine.reset),
+            "drop": lambda request: self._change(request, "dropped", lambda s: engine.drop(s.name)),
+            "list": lambda _: encode({**_OK, "streams": list(engine.streams)}),
+        }
+        self._engine, self._wake = engine, wake
+        self._scratch = Outbox()
+        self._waiting: list[tuple[list[bytes] | None, Later]] = []
+
+    def answer(self, batch: list[list[Any]]) -> None:
+        """Messages from a ROUTER socket: frames that say where the reply goes, then the request."""
+        self.requests += len(batch)
+        for frames in batch:
+            try:
+                reply = self._reply(frames)
+            except FAULTS as error:
+                reply = self._failure(error)
+                frames = _routed(frames)
+            if isinstance(reply, Later):
+                self.defer(frames[:-1], reply)
+            else:
+                self.replies.add(frames[:-1], reply)
+
+    def defer(self, envelope: list[bytes] | None, later: Later) -> None:
+        """With no envelope, the work is finished and nobody is answered."""
+        self._waiting.append((envelope, later))
+        later.work.add_done_callback(lambda _: self._wake())
+
+    def finish_deferred(self) -> None:
+        for waiting in [each for each in self._waiting if each[1].work.done()]:
+            self._waiting.remove(waiting)
+            envelope, later = waiting
+            try:
+                reply = encode(_OK | plain(later.finish(later.work.result())))
+            except FAULTS as error:
+                reply = self._failure(error)
+            if envelope:
+                self.replies.add(envelope, reply)
+
+    def _reply(self, frames: list[Any]) -> bytes | Later:
+        limits = self._engine.settings.limits
+        payload = messages.last_frame(frames, limits)
+        if len(frames) > 2 and frames[-2]:
+            raise ValueError("a request is one frame, which may follow an envelope and an empty frame")
+        try:
+            step = decode_plain_step(payload)
+        except Exception:
+            pass
+        else:
+            return self._stepped(step.stream, Message(step, step.t, len(payload)), step.plan)
+        messages.check_nesting(payload, limits.nesting)
+        request = messages.decode_request(payload)
+        if request.op not in self.ops:
+            raise ValueError(f"unknown op {ascii(request.op)[:60]}; the ops are {', '.join(self.ops)}")
+        reply = self.ops[request.op](Request(request.stream, request.plan, payload))
+        return encode(_OK | plain(reply)) if isinstance(reply, dict) else reply
+
+    def _failure(self, error: BaseException) -> bytes:
+        self.failures += 1
+        text = str(error) if isinstance(error, UserError) else messages.reason(error)
+        return encode({"ok": False, "error": text})
+
+    def _stream(self, request: Request) -> Stream:
+        name = _named(request)
+        if name not in self._engine.streams:
+            self._engine.recipe(name)
+            raise ValueError(f"unknown stream {name}: it has had no sample")
+        return self._engine.streams[name]
+
+    def _step(self, request: Request) -> bytes:
+        message = messages.decode(request.payload, self._engine.settings.limits)
+        return self._stepped(_named(request), message, request.plan)
+
+    def _stepped(self, name: str, message: Message, plan: Any) -> bytes:
+        engine, sample = self._engine, message.content
+        stream = engine.streams.get(name)
+        key = _fingerprint(sample)
+        if stream and stream.last_step and stream.last_step[0] == key:
+            _, estimate, last_plan, reply = stream.last_step
+            if encode(plan) == encode(last_plan):
+                return reply
+        elif stream and not stream.opening and plan is None and isinstance(sample, messages.Sample):
+            estimate = engine.outbox.payload(engine.learn(stream, sample, message.stamp))
+        else:
+            # A plan is tried first, so that a bad one refuses the sample too.
+            estimate = engine.accept(
+                name, message, None if plan is None else lambda model: model.forecast(plan)
+            )
+            stream = engine.streams[name]
+        reply = extended(estimate, _OK if plan is None else {**_OK, "plan": _ahead(stream.estimator, plan)})
+        stream.last_step = key, estimate, plan, reply
+        return reply
+
+    def _get(self, request: Request) -> bytes:
+        stream = self._stream(request)
+        estimator = stream.estimator
+        stream.write(self._scratch, self._engine.clock())
+        ((_, estimate),) = self._scratch.drain()
+        self._scratch.shrink()
+        about = {"model": model_name(type(estimator)), "frozen": estimator.frozen, **estimator.details()}
+        about |= {"inputs": estimator.inputs, "outputs": estimator.outputs}
+        for key in estimator.extras() or ():
+            about.pop(key, None)
+        return extended(estimate, _OK | plain(about))
+
+    def _forecast(self, request: Request) -> bytes:
+        estimator, planned = self._stream(request).estimator, messages.decode_planned(request.payload)
+        plan = next((each for each in (planned.u, request.plan, planned.steps) if each is not None), None)
+        if plan is None:
+            raise ValueError("forecast needs u, the planned inputs, or steps, for inputs that are held")
+        return encode(_OK | _ahead(estimator, plan))
+
+    def _change(self, request: Request, kind: str, change: Callable[[Stream], None]) -> dict[str, Any]:
+        stream = self._stream(request)
+        change(stream)
+        self._engine.events.add(kind, stream.name, "a control request asked for it")
+        return {}
+
+
+def _named(request: Request) -> str:
+    if request.stream is None:
+        raise ValueError("the request names no stream")
+    return request.stream
+
+
+def _routed(frames: list[Any]) -> list[Any]:
+    """The envelope of a request in any state, and one frame more."""
+    end = frames.index(b"") + 1 if b"" in frames[:-1] else 1
+    return [*(frame for frame in frames[:end] if isinstance(frame, bytes)), b""]
+
+
+def _fingerprint(sample: Any) -> bytes:
+    """Equal for the same stamp and values, however a client encodes them; NaN equals NaN here."""
+    t = sample.t
+    return encode(
+        messages.Sample(
+            float(t) if type(t) is int else t, sample.u, sample.x, sample.y, sample.weight, sample.learn
+        )
+    )
+
+
+def _ahead(estimator: Estimator, plan: Any) -> dict[str, Any]:
+    ahead = estimator.forecast(plan)
+    rows = len(ahead.pred)
+    return {
+        key: plain(getattr(ahead, key).reshape(rows, -1)) for key in ("pred", "pred_std", "lo", "hi", "dof")
+    }

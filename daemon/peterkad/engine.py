@@ -1,0 +1,243 @@
+"""The streams: messages in, messages out. No socket is here, and the clock is passed in."""
+
+import logging
+from collections.abc import Callable, Mapping
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from peterka.flags import LATE, REASONS, flag_words
+from peterka.models.base import Estimator, State
+from peterkad import messages, wire
+from peterkad.events import Events
+from peterkad.messages import Block, Message, Sample, decode_plain
+from peterkad.opening import Opening
+from peterkad.outbox import Outbox
+from peterkad.recipes import FAULTS, Recipe, Sizes
+from peterkad.settings import Settings
+from peterkad.stream import Stream
+
+log = logging.getLogger("peterka")
+
+_NEWS = sum(REASONS)
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        recipes: dict[str, Recipe],
+        clock: Callable[[], float],
+        shard: tuple[int, int] = (0, 1),
+    ) -> None:
+        self.settings, self.recipes, self.clock, self.shard = settings, recipes, clock, shard
+        self.streams: dict[str, Stream] = {}
+        self.outbox = Outbox()
+        self.events = Events(self.outbox, clock, settings.limits.events_per_second)
+        self.receipts: list[bytes] = []  # for the server to send back to publishers
+        self.recording = False  # someone subscribes to the accepted samples
+        self.on_discard: Callable[[Stream], None] | None = None
+        self.messages = self.estimates = self.skipped = self.memory = 0
+        self._further_rows = 0  # those of blocks, past one each
+        self._settled: dict[bytes, Stream] = {}  # by topic: the streams whose samples need only `learn`
+        self._epochs = count(int(clock() * 1e6))
+
+    def counters(self) -> dict[str, int]:
+        own = {"messages": self.messages, "estimates": self.estimates, "skipped": self.skipped}
+        return {**own, "rows": self.estimates + self._further_rows, **self.events.counts}
+
+    def take(self, batch: list[list[Any]]) -> None:
+        """Messages from the samples socket, each a list of frames."""
+        self.messages += len(batch)
+        settled = self._settled
+        for frames in batch:
+            try:
+                topic, payload = frames
+                stream, sample = settled[topic], decode_plain(payload)
+            except Exception:
+                self._take_any(frames)
+                continue
+            try:
+                self.learn(stream, sample, sample.t)
+            except FAULTS as error:
+                self.events.refuse(stream.name, messages.reason(error))
+
+    def learn(self, stream: Stream, sample: Sample, stamp: Any) -> int:
+        """Take one row and publish its estimate. Returns where that begins in the outbox."""
+        flags = stream.take(sample)
+        if flags & _NEWS and flags & _NEWS & (LATE | ~stream.flags):
+            self._report(stream, np.array([flags]), stamp)
+        if self.recording:
+            stream.record(self.outbox, sample)
+        start = self.outbox.used
+        stream.flags, stream.stamp = flags, stamp
+        stream.seq += 1
+        stream.write(self.outbox, self.clock())
+        self.estimates += 1
+        return start
+
+    def accept(self, name: str, message: Message, check: Callable[[Estimator], Any] | None = None) -> bytes:
+        """Take any message, for a new stream too, and return its estimate. `check` may refuse it first."""
+        known = self.streams.get(name)
+        opening = Opening() if known is None else known.opening
+        recipe = self.recipe(name) if known is None else known.recipe
+        opening = opening and opening.with_message(message, recipe)
+        stream = known if opening is None else self._sized(name, recipe, opening, known)
+        assert stream is not None
+        if check:
+            check(stream.estimator)
+        content = message.content
+        if isinstance(content, Block):
+            start = self._learn_block(stream, message)
+        else:
+            start = self.learn(stream, content, message.stamp)
+        estimate = self.outbox.payload(start)
+        if stream is not known or stream.opening:
+            stream.opening = None if opening is None or opening.is_over() else opening
+            self._install(stream)
+        if known is None:
+            self.events.add("new_stream", name, "its first sample has come")
+        return estimate
+
+    def recipe(self, name: str) -> Recipe:
+        """What governs a stream that this daemon may serve."""
+        index, shards = self.shard
+        if (owner := wire.shard_of(wire.checked_name(name), shards)) != index:
+            raise ValueError(
+                f"the stream {name} belongs to shard {owner}/{shards}, and this is {index}/{shards}"
+            )
+        if (pattern := self.settings.pattern(name)) is None:
+            raise ValueError(f"unknown stream {name}: no [streams] table of the config matches it")
+        return self.recipes[pattern]
+
+    def restore(
+        self, name: str, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: State
+    ) -> None:
+        """Carry on from what was learned under these arguments, or raise ValueError if that cannot be."""
+        recipe = self.recipe(name)
+        estimator = recipe.resume(model, arguments, sizes, state)
+        stream = Stream(name, recipe, sizes, estimator, next(self._epochs))
+        stream.flags = estimator.flag_bits
+        self._install(stream)
+
+    def reset(self, stream: Stream) -> None:
+        estimator = stream.recipe.prototype(stream.sizes).estimator.copy()
+        fresh = Stream(stream.name, stream.recipe, stream.sizes, estimator, next(self._epochs))
+        fresh.flags = estimator.flag_bits
+        self._install(fresh)
+
+    def drop(self, name: str) -> None:
+        if stream := self.streams.pop(name, None):
+            self.memory -= stream.memory
+            self._settled.pop(name.encode(), None)
+
+    def reconfigure(self, settings: Settings, recipes: dict[str, Recipe]) -> dict[str, str]:
+        """Go on under a new config. Returns the streams that it does not fit, each with the reason."""
+        self.settings, self.recipes = settings, recipes
+        self.events.per_second = settings.limits.events_per_second
+        discarded = {}
+        for name, stream in list(self.streams.items()):
+            try:
+                self._adapt(stream)
+            except ValueError as error:
+                discarded[name] = str(error)
+                if self.on_discard:
+                    self.on_discard(stream)
+                self.drop(name)
+                log.warning("the stream %s is dropped: %s", name, error)
+                self.events.add("dropped", name, str(error))
+        return discarded
+
+    def _adapt(self, stream: Stream) -> None:
+        old, recipe = stream.recipe.settings, self.recipe(stream.name)
+        new = recipe.settings
+        if new == old:
+            stream.recipe = recipe
+            return
+        if (new.model, new.arguments) != (old.model, old.arguments):
+            stream.estimator = recipe.resume(
+                old.model, old.arguments, stream.sizes, stream.estimator.get_state()
+            )
+        self.drop(stream.name)
+        stream.follow(recipe)
+        self._install(stream)
+
+    def _take_any(self, frames: list[Any]) -> None:
+        name, limits = "", self.settings.limits
+        try:
+            topic = frames[0].decode("latin-1") if isinstance(frames[0], bytes) and len(frames) > 1 else ""
+            if wire.is_name(topic):
+                if wire.shard_of(topic, self.shard[1]) != self.shard[0]:
+                    self.skipped += 1
+                    return
+                name = topic
+            payload = messages.last_frame(frames, limits)
+            if len(frames) != 2:
+                raise ValueError(f"a message has two frames, the stream's name and a map, not {len(frames)}")
+            if frames[0].startswith(wire.RECEIPT_PREFIX) and len(topic) <= 64:
+                refusal = self.events.refusals.pop(payload.decode("latin-1"), "")
+                self.receipts.append(frames[0] + refusal[:200].encode())
+                self.messages -= 1
+                return
+            known = self.streams.get(name)
+            raw = (known.recipe if known else self.recipe(topic)).settings.raw
+            self.accept(
+                name, messages.decode_raw(payload, raw, limits) if raw else messages.decode(payload, limits)
+            )
+        except FAULTS as error:
+            self.events.refuse(name, messages.reason(error))
+
+    def _sized(self, name: str, recipe: Recipe, opening: Opening, known: Stream | None) -> Stream:
+        """The stream for a first row as far as it has come. A new one is not installed yet."""
+        sizes, limits = opening.sizes(recipe), self.settings.limits
+        if known and known.sizes == sizes:
+            return known
+        estimator, memory = recipe.prototype(sizes)
+        if known and (estimator.inputs, estimator.outputs) == (
+            known.estimator.inputs,
+            known.estimator.outputs,
+        ):
+            return known
+        if not known and len(self.streams) >= limits.streams:
+            raise ValueError(f"no room for a new stream: limits.streams is {limits.streams}")
+        if self.memory + memory - (known.memory if known else 0) > limits.memory_mb << 20:
+            raise ValueError(f"no room for a new stream: limits.memory_mb is {limits.memory_mb}")
+        stream = Stream(name, recipe, sizes, estimator.copy(), next(self._epochs))
+        if known:
+            stream.seq, stream.estimator.frozen = known.seq, known.estimator.frozen
+        for earlier in opening.messages[:-1]:
+            if isinstance(earlier.content, Block):
+                stream.run(earlier)
+            else:
+                stream.take(earlier.content)
+        return stream
+
+    def _install(self, stream: Stream) -> None:
+        replaced = self.streams.get(stream.name)
+        self.memory += stream.memory - (replaced.memory if replaced else 0)
+        self.streams[stream.name] = stream
+        if stream.opening is None and stream.recipe.settings.raw is None:
+            self._settled[stream.name.encode()] = stream
+
+    def _learn_block(self, stream: Stream, message: Message) -> int:
+        flags, trace = stream.run(message)
+        if np.bitwise_or.reduce(flags) & _NEWS:
+            self._report(stream, flags, message.content.t)
+        if self.recording:
+            stream.record(self.outbox, message.content)
+        start = self.outbox.used
+        stream.flags, stream.stamp = int(flags[-1]), message.stamp
+        stream.seq += 1
+        stream.write(self.outbox, self.clock(), trace)
+        self.estimates += 1
+        self._further_rows += len(flags) - 1
+        return start
+
+    def _report(self, stream: Stream, flags: np.ndarray, stamps: Any) -> None:
+        """Each late row is news; any other flag is news when it goes up."""
+        risen = flags & ~(np.append(stream.flags, flags[:-1]) & ~LATE)
+        for bit, reason in REASONS.items():
+            if len(rows := np.flatnonzero(risen & bit)):
+                t = float(stamps[rows[0]]) if isinstance(stamps, np.ndarray) else stamps
+                self.events.add(flag_words(bit)[0], stream.name, reason, len(rows), t=t)

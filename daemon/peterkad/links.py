@@ -1,0 +1,212 @@
+"""A client's sockets: lossless publishing, subscriptions that miss nothing, and requests."""
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
+
+import msgpack
+import zmq
+
+from peterkad import wire
+
+
+class Links:
+    """Where a client's sockets are opened."""
+
+    def __init__(self) -> None:
+        self.context = zmq.Context()
+
+    def socket(self, kind: int, endpoint: str, **options: int) -> zmq.Socket:
+        socket = self.context.socket(kind)
+        for name, value in {"linger": 0, "tcp_keepalive": 1, "ipv6": "[" in endpoint, **options}.items():
+            setattr(socket, name, value)
+        try:
+            socket.connect(endpoint)
+        except zmq.ZMQError:
+            socket.close()
+            raise ValueError(
+                f"{endpoint!r} is no endpoint like tcp://127.0.0.1:5710 or ipc:///path"
+            ) from None
+        return socket
+
+
+def _milliseconds_until(end: float) -> int:
+    return max(0, math.ceil(1000 * (end - time.monotonic())))
+
+
+class Publisher:
+    """Waits where a PUB socket would drop: for the daemon's subscription, and for room in the queue."""
+
+    def __init__(self, links: Links, endpoint: str, timeout: float, patience: float) -> None:
+        self._endpoint, self._timeout, self._patience = endpoint, timeout, patience
+        options = {"xpub_nodrop": 1, "immediate": 1, "sndtimeo": 100, "linger": int(1000 * timeout)}
+        self._socket = links.socket(zmq.XPUB, endpoint, **options)
+        self._topics: set[bytes] = set()
+        self._receipt = b""
+        self._refusal: str | None = None
+        self._broken = self.unconfirmed = False
+
+    def send(self, topic: bytes, payload: bytes) -> None:
+        end = time.monotonic() + self._patience
+        while True:
+            self._await_subscriber()
+            try:
+                self._socket.send(topic, zmq.SNDMORE)
+                self._socket.send(payload)
+            except zmq.Again:
+                if time.monotonic() > end:
+                    raise self._stalled() from None
+            else:
+                self.unconfirmed = True
+                return
+
+    def flush(self, stream: str) -> str | None:
+        self._read_notices(0)
+        self._check_link()
+        self._await_subscriber()
+        self._refusal = None
+        if wire.RECEIPT_PREFIX not in self._topics:
+            self._read_notices(100)
+        if wire.RECEIPT_PREFIX in self._topics:  # else the subscriber is no daemon, and gives no receipts
+            self._receipt = wire.RECEIPT_PREFIX + os.urandom(8).hex().encode()
+            self.send(self._receipt, stream.encode())
+            end = time.monotonic() + self._patience
+            while self._receipt:
+                self._check_link()
+                if not self._read_notices(_milliseconds_until(end)):
+                    self.unconfirmed = False
+                    raise self._stalled()
+        self._broken = self.unconfirmed = False
+        return self._refusal
+
+    def _await_subscriber(self) -> None:
+        self._read_notices(0)
+        end = time.monotonic() + self._timeout
+        while not self._topics:
+            if not self._read_notices(_milliseconds_until(end)):
+                self.unconfirmed = False
+                raise TimeoutError(f"no daemon takes samples at {self._endpoint}")
+
+    def _read_notices(self, milliseconds: int) -> bool:
+        if not (self._socket.poll(milliseconds) if milliseconds else self._has_notice()):
+            return False
+        while self._has_notice():
+            notice = self._socket.recv()
+            begins, topic = notice[:1] == b"\1", notice[1:]
+            if topic == wire.RECEIPT_PREFIX or not topic.startswith(wire.RECEIPT_PREFIX):
+                (self._topics.add if begins else self._topics.discard)(topic)
+                self._broken = self._broken or (self.unconfirmed and not self._topics)
+            elif self._receipt and topic.startswith(self._receipt):
+                self._refusal = topic.removeprefix(self._receipt).decode(errors="replace") or None
+                self._receipt, self.unconfirmed = b"", False
+        return True
+
+    def _has_notice(self) -> bool:
+        events: Any = self._socket.getsockopt(zmq.EVENTS)
+        return bool(events & 1)
+
+    def _check_link(self) -> None:
+        if self._broken:
+            self._broken = self.unconfirmed = False
+            raise ConnectionError(f"the link to {self._endpoint} broke, so samples may have been lost")
+
+    def _stalled(self) -> TimeoutError:
+        return TimeoutError(f"the daemon at {self._endpoint} has not caught up in {self._patience:g} s")
+
+
+class Requester:
+    def __init__(self, links: Links, endpoint: str) -> None:
+        self._links, self._endpoint = links, endpoint
+        self._socket: zmq.Socket | None = None
+
+    def ask(self, payload: bytes, timeout: float, tries: int) -> dict[str, Any]:
+        for _ in range(tries):
+            if self._socket is None:
+                self._socket = self._links.socket(zmq.DEALER, self._endpoint)
+            socket, self._socket = self._socket, None
+            try:
+                socket.send(payload)
+                if socket.poll(math.ceil(1000 * timeout / tries)):
+                    reply = socket.recv()
+                    self._socket = socket
+                    return msgpack.unpackb(reply, timestamp=1)
+            finally:
+                # A new socket can neither deliver this request later nor be handed its late reply.
+                if self._socket is None:
+                    socket.close()
+        raise TimeoutError(f"no answer from a daemon at {self._endpoint} in {timeout:g} s")
+
+
+class Subscription:
+    """Messages from one daemon or from all shards. `lost` counts the estimates that `seq` shows missing."""
+
+    def __init__(
+        self, links: Links, endpoints: Sequence[str], topics: Sequence[bytes], timeout: float
+    ) -> None:
+        self.lost = 0
+        self._wants_status = wire.STATUS_TOPIC in topics
+        self._last: dict[str, tuple[int, int]] = {}
+        self._early: list[list[bytes]] = []
+        self._sockets = [links.socket(zmq.SUB, endpoint, sndhwm=0, rcvhwm=10_000) for endpoint in endpoints]
+        self._poller = zmq.Poller()
+        for socket in self._sockets:
+            self._poller.register(socket, zmq.POLLIN)
+            for topic in (*topics, wire.STATUS_TOPIC):
+                socket.subscribe(topic)
+        end = time.monotonic() + timeout
+        waiting = dict(zip(self._sockets, endpoints, strict=True))
+        # A status answers the last subscription, and so proves that the others have arrived.
+        while waiting and time.monotonic() < end:
+            for socket, _ in self._poller.poll(_milliseconds_until(end)):
+                self._early.append(socket.recv_multipart())
+                if self._early[-1][0] == wire.STATUS_TOPIC:
+                    waiting.pop(socket, None)
+        self._early.reverse()
+        self.unreached = list(waiting.values())  # shards that are down join when they come up
+        if len(waiting) == len(endpoints):
+            self.close()
+            raise TimeoutError(f"no daemon publishes at {', '.join(endpoints)}")
+
+    def receive_with_topic(self, timeout: float | None = None) -> tuple[str, dict[str, Any]] | None:
+        """The next message, or None after `timeout` seconds."""
+        end = None if timeout is None else time.monotonic() + timeout
+        while frames := self._frames(end):
+            topic = frames[0].decode()
+            if self._wants_status or frames[0] != wire.STATUS_TOPIC:
+                message = msgpack.unpackb(frames[1], timestamp=1)
+                if topic.startswith("estimate/"):
+                    self._count_losses(message)
+                return topic, message
+        return None
+
+    def receive(self, timeout: float | None = None) -> dict[str, Any] | None:
+        found = self.receive_with_topic(timeout)
+        return found and found[1]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        while message := self.receive():
+            yield message
+
+    def close(self) -> None:
+        for socket in self._sockets:
+            socket.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _frames(self, end: float | None) -> list[bytes] | None:
+        if not self._early:
+            ready = self._poller.poll(None if end is None else _milliseconds_until(end))
+            self._early = [[socket.recv(), socket.recv()] for socket, _ in ready]
+        return self._early.pop() if self._early else None
+
+    def _count_losses(self, estimate: dict[str, Any]) -> None:
+        now = estimate["epoch"], estimate["seq"]
+        epoch, seq = self._last.get(estimate["stream"], now)
+        self.lost += max(now[1] - seq - 1, 0) if epoch == now[0] else 0
+        self._last[estimate["stream"]] = now

@@ -1,0 +1,68 @@
+"""A stream's first row, which may come in several messages and gives the sizes that the config leaves out."""
+
+from typing import Any, NamedTuple
+
+from peterkad.messages import Block, Message, channels_of
+from peterkad.recipes import Recipe, Size, Sizes
+
+_MAX_MESSAGES, _MAX_BYTES = 1000, 1 << 18
+
+
+class Opening(NamedTuple):
+    """The messages so far, kept so that a wider model can take them again. None is a size not yet seen."""
+
+    messages: tuple[Message, ...] = ()
+    inputs: Size | None = None
+    outputs: Size | None = None
+    nil_inputs: bool = False  # inputs were sent as nil: there may be some
+    size: int = 0
+
+    def with_message(self, message: Message, recipe: Recipe) -> "Opening | None":
+        """None if the first row is over."""
+        content = message.content
+        block, u = isinstance(content, Block), getattr(content, recipe.model.input_key)
+        inputs, outputs = channels_of(u, block), channels_of(content.y, block)
+        if self.messages and not self._in_first_row(message, recipe):
+            awaits_inputs = self.nil_inputs and self.inputs is None
+            if not awaits_inputs and self.outputs is not None:
+                return None
+            inputs, outputs = inputs if awaits_inputs else None, outputs if self.outputs is None else None
+        return Opening(
+            (*self.messages, message),
+            _wider(self.inputs, inputs),
+            _wider(self.outputs, outputs),
+            self.nil_inputs or (u is None and not block),
+            self.size + message.size,
+        )
+
+    def is_over(self) -> bool:
+        counted = isinstance(self.inputs, int) and isinstance(self.outputs, int)
+        return counted or len(self.messages) >= _MAX_MESSAGES or self.size > _MAX_BYTES
+
+    def sizes(self, recipe: Recipe) -> Sizes:
+        """What was seen, and for the rest the least that the recipe accepts."""
+        outputs = recipe.usual[1] if self.outputs is None else self.outputs
+        if self.inputs is not None:
+            return self.inputs, outputs
+        try:
+            recipe.prototype((0, outputs))
+        except ValueError:
+            return recipe.usual[0], outputs
+        return 0, outputs
+
+    def _in_first_row(self, message: Message, recipe: Recipe) -> bool:
+        lateness = recipe.settings.arguments.get("max_lateness", 0.0)
+        first = _first_stamp(self.messages[0])
+        newest = max(_first_stamp(self.messages[-1]), _first_stamp(message))
+        return newest - first <= lateness
+
+
+def _first_stamp(message: Message) -> float:
+    t: Any = message.content.t
+    return 0.0 if t is None else t[0] if isinstance(message.content, Block) else t
+
+
+def _wider(known: Size | None, seen: Size | None) -> Size | None:
+    if isinstance(known, tuple) and isinstance(seen, tuple):
+        return tuple(dict.fromkeys(known + seen))
+    return seen if known is None else known

@@ -1,0 +1,60 @@
+"""Reading the config again, and compiling its models, while the loop serves on."""
+
+import logging
+import sys
+import threading
+from concurrent.futures import Future
+
+import msgspec
+
+from peterkad.errors import UserError
+from peterkad.recipes import Recipe, compile_all, recipes_for
+from peterkad.settings import Settings, load_settings
+
+log = logging.getLogger("peterka")
+
+_SOCKET_LIMITS = ("message_bytes", "receive_queue", "send_queue")
+_TURN = 0.0002  # seconds for which this thread may keep the loop from the interpreter
+
+
+class Reloader:
+    def __init__(self, running: Settings) -> None:
+        self._running = running
+        self._one_at_a_time = threading.Lock()
+
+    def prepare(self) -> Future:
+        """Its result: the settings, their compiled recipes, and the changed keys that need a restart."""
+        future: Future = Future()
+        threading.Thread(target=self._work, args=(future,), daemon=True).start()
+        return future
+
+    def _work(self, future: Future) -> None:
+        with self._one_at_a_time:
+            usual = sys.getswitchinterval()
+            sys.setswitchinterval(_TURN)
+            try:
+                future.set_result(self._read())
+            except Exception as error:
+                log.error("reload failed, and the old config runs on: %s", error)
+                future.set_exception(error)
+            finally:
+                sys.setswitchinterval(usual)
+
+    def _read(self) -> tuple[Settings, dict[str, Recipe], list[str]]:
+        running = self._running
+        if running.path is None:
+            raise UserError("the daemon was started without a config, so there is none to reload")
+        settings = load_settings(running.path, running.overrides)
+        fixed = {
+            "daemon": [key for key in running.daemon.__struct_fields__ if key != "connect"],
+            "limits": _SOCKET_LIMITS,
+        }
+        needs_restart = []
+        for table, keys in fixed.items():
+            old, new = getattr(running, table), getattr(settings, table)
+            kept = {key: getattr(old, key) for key in keys if getattr(old, key) != getattr(new, key)}
+            setattr(settings, table, msgspec.structs.replace(new, **kept))
+            needs_restart += [f"{table}.{key}" for key in kept]
+        recipes = recipes_for(settings)
+        compile_all(recipes)
+        return settings, recipes, needs_restart

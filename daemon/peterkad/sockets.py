@@ -1,0 +1,123 @@
+"""The daemon's sockets: their options, binding, and links to feeds that bind themselves."""
+
+import errno
+import fcntl
+import os
+import stat
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import zmq
+from zmq.utils.monitor import recv_monitor_message
+
+from peterkad import wire
+from peterkad.errors import ServiceError, UserError
+from peterkad.pump import Pump
+from peterkad.settings import Feed, Limits
+
+_LINGER_MS = 500
+_CONTROL_QUEUE = 1000  # replies per client
+_BAD_ENDPOINT = (zmq.EINVAL, zmq.EPROTONOSUPPORT, errno.ENODEV, zmq.ENOCOMPATPROTO)
+
+
+def new_socket(context: zmq.Context, kind: int, limits: Limits) -> zmq.Socket:
+    socket = context.socket(kind)
+    socket.linger = 0 if kind == zmq.SUB else _LINGER_MS
+    # libzmq cuts a peer off without a word; up to here the daemon can say what was wrong.
+    socket.maxmsgsize = 1024 if kind == zmq.XPUB else 2 * limits.message_bytes
+    # Heartbeats would abort libzmq when a queue stays full.
+    socket.tcp_keepalive, socket.tcp_keepalive_idle, socket.tcp_keepalive_intvl = 1, 30, 10
+    socket.backlog = 1024
+    if kind == zmq.XPUB:
+        socket.xpub_verbose, socket.sndhwm = 1, limits.send_queue
+    else:
+        socket.rcvhwm = limits.receive_queue
+        socket.sndhwm = 0 if kind == zmq.SUB else _CONTROL_QUEUE
+    if kind == zmq.ROUTER:
+        socket.router_mandatory = 1
+    return socket
+
+
+def _unusable(role: str, endpoint: str, error: zmq.ZMQError) -> UserError:
+    cause = zmq.strerror(error.errno or 0)
+    if error.errno in _BAD_ENDPOINT:
+        return UserError(
+            f"{role}: {endpoint!r} is no endpoint like tcp://127.0.0.1:5710 or ipc:///path ({cause})"
+        )
+    return ServiceError(f"cannot listen for {role} on {endpoint}: {cause}")
+
+
+def bind(socket: zmq.Socket, role: str, endpoint: str, cleanup: ExitStack) -> str:
+    """Returns the endpoint, with the port that the system chose for a `*`."""
+    if endpoint.startswith("ipc://") and endpoint[6:7] not in "@*":
+        _claim(Path(endpoint[6:]), role, cleanup)
+    socket.ipv6 = "[" in endpoint
+    try:
+        # libzmq binds to addresses and interfaces, not to host names.
+        socket.bind(endpoint.replace("tcp://localhost:", "tcp://127.0.0.1:"))
+    except zmq.ZMQError as error:
+        raise _unusable(role, endpoint, error) from None
+    return socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+
+def _claim(path: Path, role: str, cleanup: ExitStack) -> None:
+    """libzmq would delete whatever is at this path, be it a file or another daemon's socket."""
+    try:
+        if os.path.lexists(path) and not stat.S_ISSOCK(path.lstat().st_mode):
+            raise UserError(f"cannot listen for {role} on {path}: it exists and is not a socket")
+        lock = cleanup.enter_context(Path(f"{path}.lock").open("a"))  # noqa: SIM115
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        cause = "Address already in use" if isinstance(error, BlockingIOError) else error.strerror
+        raise ServiceError(f"cannot listen for {role} on ipc://{path}: {cause}") from None
+
+
+class Intake:
+    """A SUB socket, bound or connected to one feed, and a watch on its links."""
+
+    def __init__(self, socket: zmq.Socket, limits: Limits, feed: Feed | None = None) -> None:
+        self.socket, self.feed, self.pump = socket, feed, Pump(socket, limits.message_bytes)
+        self.topic = feed.stream.encode() if feed and feed.stream else None
+        self.disconnects = 0
+        self.monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
+        self._broken = False
+
+    def connect(self) -> None:
+        assert self.feed is not None
+        self.socket.ipv6 = "[" in self.feed.endpoint
+        try:
+            self.socket.connect(self.feed.endpoint)
+        except zmq.ZMQError as error:
+            raise _unusable("daemon.connect", self.feed.endpoint, error) from None
+
+    def subscribe(self) -> None:
+        """Publishers see this, so it is their sign that the daemon is ready."""
+        self.socket.subscribe(b"")
+        if self.feed is None:
+            self.socket.subscribe(wire.RECEIPT_PREFIX)
+
+    def acknowledge(self, receipt: bytes) -> None:
+        """A subscription is all that can travel back to a publisher."""
+        self.socket.subscribe(receipt)
+        self.socket.unsubscribe(receipt)
+        self.pump.drained = False
+
+    def watch(self) -> None:
+        """Drain the monitor: a full one would freeze every socket."""
+        while self.monitor.poll(0):
+            self._broken = recv_monitor_message(self.monitor)["event"] == zmq.EVENT_DISCONNECTED
+            self.disconnects += self._broken
+
+    def mend(self) -> None:
+        """After a protocol error libzmq never connects again by itself."""
+        self.watch()
+        if self.feed and self._broken and self.pump.drained:
+            with suppress(zmq.ZMQError):
+                self.socket.disconnect(self.feed.endpoint)
+            self.connect()
+            self._broken = self.pump.drained = False
+
+    def close(self) -> None:
+        self.socket.disable_monitor()
+        self.monitor.close(0)
+        self.socket.close()

@@ -1,0 +1,119 @@
+"""One stream: its estimator, and how its estimates are written."""
+
+from typing import Any
+
+import numpy as np
+from msgspec import UNSET, Struct
+
+from peterka.flags import flag_words
+from peterka.models.base import Estimator
+from peterkad import wire
+from peterkad.messages import Block, Message, Sample, whole_rows
+from peterkad.opening import Opening
+from peterkad.outbox import Outbox, encode, plain, template_for
+from peterkad.recipes import Recipe, Sizes
+
+
+class _Fresh(Struct, gc=False):
+    """The keys of an estimate that are neither steady nor the model's floats."""
+
+    t: Any
+    seq: int
+    sent: float
+    flags: tuple[str, ...]
+
+
+class _Traced(_Fresh, gc=False):
+    trace: dict[str, Any]
+
+
+class Stream:
+    def __init__(self, name: str, recipe: Recipe, sizes: Sizes, estimator: Estimator, epoch: int) -> None:
+        self.name, self.sizes, self.estimator, self.epoch = name, sizes, estimator, epoch
+        self.opening: Opening | None = None
+        self.last_step: tuple[bytes, bytes, Any, bytes] | None = None  # sample, estimate, plan, reply
+        self.seq = self.flags = self._counted_rows = 0
+        self.stamp: Any = None
+        self._takes_x = estimator.input_key == "x"
+        self.follow(recipe)
+
+    def follow(self, recipe: Recipe) -> None:
+        self.recipe, self._covariance = recipe, recipe.settings.covariance
+        self.memory = recipe.prototype(self.sizes).memory
+        self._lay_out()
+
+    def take(self, sample: Sample) -> int:
+        """Learn from one row, and return its flags."""
+        u: Any = sample.x if self._takes_x else sample.u
+        y: Any = sample.y
+        if u is UNSET or u is None or y is UNSET or y is None:
+            self._check_parts(sample, UNSET)
+            u, y = _part(u, self.estimator.inputs), _part(y, self.estimator.outputs)
+        learn = sample.learn
+        return self.estimator.take(u, y, float(sample.t), sample.weight, learn is None or bool(learn))
+
+    def run(self, message: Message) -> tuple[np.ndarray, dict[str, Any]]:
+        """Learn from a block. Returns each row's flags, and the trace as the wire carries it."""
+        block, estimator = message.content, self.estimator
+        self._check_parts(block, None)
+        rows = len(block.y if block.t is None else block.t)
+        trace = estimator.run(
+            whole_rows(block.x if self._takes_x else block.u, rows, len(estimator.inputs)),
+            whole_rows(block.y, rows, len(estimator.outputs)),
+            block.t,
+            block.weight,
+            True if block.learn is None else block.learn,
+        )
+        if block.t is None:
+            period = self.recipe.settings.arguments.get("sample_time", 1.0)
+            self._counted_rows += rows
+            block.t = np.arange(self._counted_rows - rows, self._counted_rows) * float(period)
+            message.stamp = float(block.t[-1])
+        pred, pred_std = trace.pred.reshape(rows, -1), trace.pred_std.reshape(rows, -1)
+        if message.binary:
+            return trace.flags, {"pred": pred, "pred_std": pred_std, "flags": trace.flags.tobytes()}
+        return trace.flags, plain({"pred": pred, "pred_std": pred_std, "flags": trace.flags.tolist()})
+
+    def write(self, outbox: Outbox, now: float, trace: dict[str, Any] | None = None) -> None:
+        """Add the current estimate to an outbox."""
+        estimator, words = self.estimator, flag_words(self.flags)
+        values = estimator.estimate(self._covariance)
+        if estimator.extras() is not self._extras:
+            self._lay_out()
+        if trace is None:
+            fresh = _Fresh(self.stamp, self.seq, now, words)
+        else:
+            fresh = _Traced(self.stamp, self.seq, now, words, trace)
+        outbox.add_estimate(self._head, encode(fresh), self._template, values)
+
+    def record(self, outbox: Outbox, content: Sample | Block) -> None:
+        """Republish an accepted message, before its estimate and under that estimate's number."""
+        estimator, absent = self.estimator, None if isinstance(content, Block) else UNSET
+        keys = ("t", estimator.input_key, "y", "weight", "learn")
+        parts = {key: value for key in keys if (value := getattr(content, key)) is not absent}
+        parts |= {"stream": self.name, "seq": self.seq + 1, "epoch": self.epoch}
+        parts |= {"inputs": estimator.inputs, "outputs": estimator.outputs}
+        if estimator.frozen:
+            parts["learn"] = False
+        outbox.add((wire.topic("sample", self.name),), encode(parts))
+
+    def _lay_out(self) -> None:
+        self._extras = self.estimator.extras()
+        binary = self.recipe.settings.arrays == "binary"
+        self._template = template_for(self.estimator.layout(self._covariance), binary)
+        steady = {"stream": self.name, "epoch": self.epoch, **plain(self._extras or {})}
+        self._head = self._template.head(wire.topic("estimate", self.name), steady)
+
+    def _check_parts(self, content: Any, absent: Any) -> None:
+        own, other = "xu" if self._takes_x else "ux"
+        if getattr(content, own) is not absent:
+            return
+        if getattr(content, other) is not absent:
+            raise ValueError(f"this stream's model takes its inputs as {own}, not as {other}")
+        if content.y is absent:
+            raise ValueError("the sample has none of u, y and x")
+
+
+def _part(values: Any, channels: tuple[str, ...]) -> Any:
+    """For a model None is a part that is absent; on the wire nil is one that is missing."""
+    return None if values is UNSET else [None] * len(channels) if values is None else values

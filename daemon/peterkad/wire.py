@@ -1,0 +1,36 @@
+"""What the daemon and its clients agree on: endpoints, stream names, topics and shards."""
+
+import re
+from zlib import crc32
+
+PROTOCOL = 1
+
+SAMPLES = "tcp://127.0.0.1:5710"
+ESTIMATES = "tcp://127.0.0.1:5711"
+CONTROL = "tcp://127.0.0.1:5712"
+
+STATUS_TOPIC = b"status/"
+RECEIPT_PREFIX = b"receipt/"
+SAMPLE_PREFIX = b"sample/"
+
+NAME_RULE = "a stream's name is 1 to 128 letters, digits, '_', '.', ':' or '-'"
+_NAME = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+
+
+def is_name(name: object) -> bool:
+    return isinstance(name, str) and _NAME.fullmatch(name) is not None
+
+
+def checked_name(name: str) -> str:
+    if not is_name(name):
+        raise ValueError(f"{NAME_RULE}, not {ascii(name)[:140]}")
+    return name
+
+
+def topic(kind: str, stream: str | None = None) -> bytes:
+    """The topic of one stream's estimates, events or samples; with no stream, the prefix of them all."""
+    return f"{kind}/".encode() if stream is None else f"{kind}/{stream}/".encode()
+
+
+def shard_of(name: str, shards: int) -> int:
+    return crc32(name.encode()) % shards

@@ -1,0 +1,121 @@
+"""A real daemon process on private endpoints, and bare pyzmq sockets to it."""
+
+import re
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import msgpack
+import zmq
+
+PATIENCE = 60  # seconds; only a failing test waits this long
+ROLES = ("samples", "estimates", "control")
+
+
+def peterka(*arguments, **options):
+    """Run a command to its end."""
+    command = [sys.executable, "-m", "peterkad", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+
+
+def wait_until(condition, seconds=PATIENCE):
+    end = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < end, "waited in vain"
+        time.sleep(0.01)
+    return result
+
+
+class Daemon:
+    """`with Daemon(folder, config_text, *flags) as daemon`. It starts again on the same endpoints."""
+
+    def __init__(self, folder, config=None, *flags, env=None):
+        stem = Path(folder, f"daemon-{uuid.uuid4().hex[:8]}")
+        self.config, self._log = stem.with_suffix(".toml"), stem.with_suffix(".log")
+        self.flags, self.env = [str(flag) for flag in flags], env
+        if config is not None:
+            self.config.write_text(config)
+            self.flags.insert(0, str(self.config))
+        self.samples = self.estimates = self.control = "tcp://127.0.0.1:*"
+        self.context = zmq.Context()
+        self.process = self._requests = None
+        self._sockets = []
+
+    def start(self):
+        endpoints = [word for role in ROLES for word in (f"--{role}", getattr(self, role))]
+        with self._log.open("w") as log:
+            command = [sys.executable, "-m", "peterkad", "run", *endpoints, *self.flags]
+            self.process = subprocess.Popen(command, stderr=log, env=self.env)
+        pattern = re.compile(r'ready: samples (\S+), estimates (\S+), control ([^\s",]+)[^\n]*\n')
+        wait_until(lambda: pattern.search(self.log()) or self.process.poll() is not None, 900)
+        assert self.process.poll() is None, self.log()
+        self.samples, self.estimates, self.control = pattern.search(self.log()).groups()
+        return self
+
+    def stop(self, number=signal.SIGTERM):
+        """Returns the exit status."""
+        self.process.send_signal(number)
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+
+    def log(self):
+        return self._log.read_text()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        self.context.destroy(linger=0)
+        self.stop()
+        assert "Traceback" not in self.log(), self.log()
+
+    def socket(self, kind, endpoint, **options):
+        socket = self.context.socket(kind)
+        self._sockets.append(socket)
+        for name, value in {"linger": 0, "rcvtimeo": 1000 * PATIENCE, **options}.items():
+            setattr(socket, name, value)
+        socket.connect(endpoint)
+        return socket
+
+    def ask(self, **request):
+        self._requests = self._requests or self.socket(zmq.REQ, self.control)
+        self._requests.send(msgpack.packb(request))
+        return msgpack.unpackb(self._requests.recv())
+
+    def publisher(self):
+        """Returns `send(stream, **keys)`; `send.socket` takes any frames."""
+        socket = self.socket(zmq.XPUB, self.samples, sndhwm=0)
+        socket.recv()
+
+        def send(stream, **keys):
+            socket.send_multipart([stream.encode(), msgpack.packb(keys)])
+
+        send.socket = socket
+        return send
+
+    def subscriber(self, *topics, **options):
+        """Returns `receive()`, which gives the next map that is not a status."""
+        socket = self.socket(zmq.SUB, self.estimates, **{"rcvhwm": 0, **options})
+        for topic in (*(topics or ["estimate/"]), "status/"):
+            socket.subscribe(topic)
+        while socket.recv_multipart()[0] != b"status/":
+            pass
+        socket.unsubscribe("status/")
+
+        def receive():
+            while (frames := socket.recv_multipart())[0] == b"status/":
+                pass
+            return msgpack.unpackb(frames[1])
+
+        receive.socket = socket
+        return receive
+
+    def client(self, **options):
+        from peterkad import Client
+
+        return Client(self.samples, self.estimates, self.control, **{"timeout": PATIENCE, **options})
