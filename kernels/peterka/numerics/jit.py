@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property
@@ -19,8 +20,7 @@ log = logging.getLogger("peterka")
 
 # No fastmath: it turns off the tests for NaN, and lets two copies of one formula round differently.
 OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_PACKAGE = Path(__file__).parent.parent
-_IMPORT = re.compile(r"^from peterka\.([\w.]+) import", re.MULTILINE)
+_IMPORT = re.compile(r"^from (peterkad?\.[\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: F) -> F:
@@ -75,7 +75,8 @@ def entry(signature: str, *, allocates: bool = False, nogil: bool = False) -> Ca
 @cache
 def _source_digest(module: str) -> str:
     """A hash of a module and all that it imports from here; numba itself watches only the one file."""
-    path = _PACKAGE.joinpath(*module.split(".")).with_suffix(".py")
+    package, *inside = module.split(".")
+    path = Path(sys.modules[package].__file__ or "").parent.joinpath(*inside).with_suffix(".py")
     source = path.read_text(encoding="utf-8")
     imported = "".join(_source_digest(name) for name in _IMPORT.findall(source))
     return hashlib.sha256((source + imported).encode()).hexdigest()[:16]
@@ -83,9 +84,9 @@ def _source_digest(module: str) -> str:
 
 def _cache_folder(module: str) -> Path | None:
     """A writable folder for this version of a module's machine code, if there is one."""
-    with suppress(OSError, RuntimeError):
+    with suppress(OSError, RuntimeError, KeyError):
         root = numba.config.CACHE_DIR or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        folder = Path(root, "peterka", _source_digest(module.removeprefix("peterka.")))
+        folder = Path(root, "peterka", _source_digest(module))
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
