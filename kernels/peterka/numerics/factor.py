@@ -1,0 +1,197 @@
+"""Least squares, one row at a time, on a factored information matrix.
+
+    X'WX = R' D R,   R theta = r,   R unit upper triangular,   D = diag(1 / p)
+
+A row x is reduced to xi = x R⁻¹. Then the prediction is Σ xi r and the leverage Σ xi² p; the sums over
+the first k pivots are those of the model with only the first k regressors. The update is Gentleman's
+square-root-free Givens rotation (1973; Peterka's dyadic reduction), with its running weight written
+as 1 / sigma, so that all the pivots of a chunk are updated at once.
+
+p = 0 marks an empty pivot, about which nothing is known yet.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Size
+from peterka.numerics.cells import item_of, sums_before, total
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES, fma, smaller, where
+
+ROUNDING = 2e-14  # a residual below this share of the terms that cancelled in it is taken as zero
+VAST = 2.0**200  # an infinite variance or weight, to all the digits of a float
+_TINY = 1e-105  # below this a square's inverse could overflow
+_LARGEST_P = 1e220
+
+
+class Factor(Block):
+    n: Size
+    empty: Number  # how many pivots are
+    upper: Cells  # R above its diagonal; see `place`
+    r: Cells
+    p: Cells
+    x: Cells  # the row in hand
+    xi: Cells
+    gain: Cells
+
+
+def factor_plan(n: int, lanes: int = 1) -> Plan:
+    width = LANES if lanes == 1 else 1
+    rows, columns = np.triu_indices(n, 1)
+    end = place.py_func(0, -(-n // width) * width, width)  # type: ignore[attr-defined]
+    upper = Packed(end, place.py_func(rows, columns, width))  # type: ignore[attr-defined]
+    return Plan(Factor, lanes, n=n, empty=n, upper=upper, r=n, p=n, x=n, xi=n, gain=n)
+
+
+@inline
+def place(i: Any, j: Any, width: int) -> Any:
+    """Where R[i, j] lies: by chunks of columns, each with the rows above its last column."""
+    first = j // width * width
+    return first * (first + width - 2) // 2 + i * width + j - first
+
+
+@inline
+def eliminate(f: Factor) -> Any:
+    """Reduce the row `f.x`. Returns its prediction and leverage."""
+    upper, xi, width = f.upper, f.xi, f.p.width
+    pred = leverage = -0.0
+    for first in range(0, f.n, width):
+        z = f.x.chunk[first]
+        for i in range(first):
+            z = fma(-xi[i], upper.chunk[i * width], z)
+        upper = upper + first * width
+        for k in range(width - 1):
+            z = fma(-item_of(xi, z, k), upper.chunk[k * width], z)
+        upper = upper + (width - 1) * width
+        xi.chunk[first] = z
+        pred = fma(z, f.r.chunk[first], pred)
+        leverage = fma(z * z, f.p.chunk[first], leverage)
+    return total(xi, pred), total(xi, leverage)
+
+
+@inline
+def absorb(f: Factor, y: Any, weight: Any, forgets: Any, fade: Any) -> Any:
+    """Learn the row last reduced. Returns the weight that is left for its error.
+
+    First each p grows by the share `fade * forgets[i]`. Weight 0 learns nothing; a negative one unlearns.
+    """
+    upper, xi, gain, width = f.upper, f.xi, f.gain, f.p.width
+    sigma, residual = 1.0, y
+    for first in range(0, f.n, width):
+        own, r, p = xi.chunk[first], f.r.chunk[first], f.p.chunk[first]
+        p = smaller(fma(p, fade * forgets.chunk[first], p), _LARGEST_P)
+        pull = own * (p * weight)
+        before = sigma + sums_before(xi, own * pull)
+        after = fma(own, pull, before)
+        inverse = 1.0 / after
+        step = pull * inverse
+        gain.chunk[first] = step
+        left = fma(-own, r, residual - sums_before(xi, own * r))
+        f.r.chunk[first] = fma(step, left, r)
+        f.p.chunk[first] = p * where(pull == 0, 1.0, before * inverse)
+        sigma, residual = item_of(xi, after, width - 1), item_of(xi, left, width - 1)
+
+        z = f.x.chunk[first]
+        for i in range(first):
+            row = upper.chunk[i * width]
+            z = fma(-xi[i], row, z)
+            upper.chunk[i * width] = fma(gain[i], z, row)
+        upper = upper + first * width
+        for k in range(width - 1):
+            row = upper.chunk[k * width]
+            z = fma(-xi[first + k], row, z)
+            upper.chunk[k * width] = where(_past(xi, k), fma(gain[first + k], z, row), 0.0)
+        upper = upper + (width - 1) * width
+    return weight / sigma
+
+
+@inline
+def _past(cells: Any, k: int) -> Any:
+    """Which items of a chunk come after item k."""
+    return sums_before(cells, 1.0) > k
+
+
+# The rest takes one plant or one lane.
+
+
+@kernel
+def new_direction(f: Factor) -> int:
+    """The first empty pivot that the row last reduced says something about, or -1."""
+    for j in range(f.n):
+        if f.p[j] == 0:
+            size, column = abs(f.x[j]), f.upper + place(0, j, f.p.width)
+            for i in range(j):
+                size += (abs(f.xi[i]) + abs(f.x[i])) * abs(column[i * f.p.width])
+            if abs(f.xi[j]) > max(ROUNDING * size, _TINY):
+                return j
+    return -1
+
+
+@kernel
+def open_pivot(f: Factor, j: int, weight: float) -> None:
+    """Let the empty pivot j take all that is left of the row that is absorbed next."""
+    sigma = 1.0 / weight
+    for i in range(j):
+        sigma += f.xi[i] * f.xi[i] * f.p[i]
+    f.p[j] = VAST * sigma / (f.xi[j] * f.xi[j])
+    f.empty -= 1
+
+
+@kernel
+def clear(f: Factor) -> None:
+    for j in range(f.n):
+        f.p[j] = f.r[j] = f.xi[j] = 0.0
+        for i in range(j):
+            f.upper[place(i, j, f.p.width)] = 0.0
+    f.empty = f.n
+
+
+@kernel
+def back_substitute(f: Factor, size: int, theta: Any) -> None:
+    """Solve R theta = b for the first `size` regressors; b comes in `theta`."""
+    width = f.p.width
+    for j in range(size - 1, 0, -1):
+        column, known = f.upper + place(0, j, width), theta[j]
+        for i in range(j):
+            theta[i] = fma(-column[i * width], known, theta[i])
+
+
+@kernel
+def invert(f: Factor, size: int, inverse: Any, stride: int) -> None:
+    """Row j of `inverse` becomes column j of R⁻¹, for the first `size` regressors.
+
+    So the covariance is the noise variance times Σ p[j] inverse[j]' inverse[j]. Rows are whole chunks.
+    """
+    width = inverse.width
+    for j in range(size):
+        column, row = f.upper + place(0, j, f.p.width), inverse + j * stride
+        for first in range(0, size, width):
+            z = where(sums_before(row, 1.0) == j - first, 1.0, 0.0)
+            for i in range(first, j):
+                z = fma(-column[i * f.p.width], inverse.chunk[i * stride + first], z)
+            row.chunk[first] = z
+
+
+@kernel
+def hide_aliased(f: Factor, size: int, inverse: Any, stride: int, theta: Any) -> None:
+    """NaN for each coefficient that can move along an empty pivot's direction at no cost."""
+    for j in range(size):
+        if f.p[j] == 0:
+            theta[j], whole = math.nan, _magnitude(f, j, 0)
+            spread = _magnitude(f, j, 1)
+            for i in range(j):
+                share = abs(inverse[j * stride + i])
+                if share * _magnitude(f, i, min(i, 1)) > (1e-9 * spread if i else 0.0) + 1e-11 * whole:
+                    theta[i] = math.nan
+
+
+@kernel
+def _magnitude(f: Factor, j: int, first: int) -> float:
+    """The root sum of squares of regressor j; from pivot 1 on, that about its mean."""
+    squares = 0.0
+    for i in range(first, j + 1):
+        if f.p[i] > 0:
+            squares += (1.0 if i == j else f.upper[place(i, j, f.p.width)] ** 2) / f.p[i]
+    return math.sqrt(squares)
