@@ -1,0 +1,51 @@
+"""Side processes, for work that would stall the loop even from a thread, which needs its interpreter."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, cast
+
+_NICENESS = 10
+_ALL_CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None  # before any pinning
+
+
+class Child:
+    """Runs a module's `main`. It ends when its input does, so it never outlives the daemon for long."""
+
+    def __init__(self, module: str, arguments: Sequence[str], keep_open: Sequence[int]) -> None:
+        # -P keeps the working directory out of the import path.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            pass_fds=keep_open,
+            start_new_session=True,
+        )
+        self.input = cast(IO[bytes], self._process.stdin)
+        self.output = cast(IO[bytes], self._process.stdout)
+        os.set_blocking(self.input.fileno(), False)
+        os.set_blocking(self.output.fileno(), False)
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
+            if _ALL_CPUS is not None:
+                os.sched_setaffinity(self._process.pid, _ALL_CPUS)
+                os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self.input.close()
+        self.output.close()
+
+
+def leave_signals_to_the_daemon() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)

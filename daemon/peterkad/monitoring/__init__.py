@@ -1,0 +1,1 @@
+"""What the daemon tells its operators: metrics, probes, logs and systemd."""

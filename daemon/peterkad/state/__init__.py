@@ -1,0 +1,1 @@
+"""Saved state: the directory, checkpoints, resuming and resharding."""

@@ -1,0 +1,148 @@
+"""When checkpoints are taken, and how without holding up a sample.
+
+Streams are independent, so a checkpoint need not catch them all at one instant. The loop packs a few
+between two batches of messages and pipes them to the writer. A fork would stop the loop for
+milliseconds and could double the memory; a thread would hold the interpreter.
+"""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import monotonic, time
+from typing import Any
+
+from peterka import records
+from peterka.records import Header, Saved
+from peterkad.children import Child
+from peterkad.errors import ServiceError
+from peterkad.state.files import STATE, write_checkpoint
+from peterkad.state.folder import Folder
+
+Answer = Callable[[dict[str, Any]], None]
+
+log = logging.getLogger("peterka")
+
+_SLICE_SECONDS = 40e-6
+_CHUNK_BYTES = 1 << 15
+_WAIT_SECONDS = 0.001  # for the writer
+_MAX_WAITING = 1000  # requests
+
+
+@dataclass
+class _Job:
+    """A checkpoint under way."""
+
+    entries: Iterator[Saved] | None  # None once all are packed
+    answers: list[Answer]
+    chunk: bytearray
+    unsent: memoryview = field(default_factory=lambda: memoryview(b""))
+    encode: records.Encoder = field(default_factory=records.Encoder)
+    began: float = field(default_factory=monotonic)
+    streams: int = 0
+
+
+class Checkpoints:
+    def __init__(self, folder: Folder, header: Header, snapshot: Callable[[], Iterator[Saved]]) -> None:
+        self._folder, self._header, self._snapshot = folder, header, snapshot
+        self._writer = self._new_writer()
+        self._job: _Job | None = None
+        self._waiting: list[Answer] = []
+        self._ended = monotonic()
+        self._covered: object = None  # the activity that the last checkpoint holds
+        self.busy = False
+        self.figures: dict[str, float] = {"checkpoints": 0, "checkpoint_failures": 0}
+
+    def request(self, answer: Answer) -> None:
+        """Call `answer` once a checkpoint that began after now is on the disk, or has failed."""
+        if len(self._waiting) >= _MAX_WAITING:
+            raise ValueError(f"{_MAX_WAITING} checkpoint requests are already waiting")
+        self._waiting.append(answer)
+        self.busy = True
+
+    def tick(self, interval: float, activity: object) -> None:
+        """Begin a periodic checkpoint if one is due. `activity` differs whenever the streams might."""
+        if not self.busy and activity != self._covered and monotonic() - self._ended >= interval:
+            self._covered, self.busy = activity, True
+
+    def work(self) -> float:
+        """While `busy`, do a slice of the work. Returns the seconds for which the loop may sleep."""
+        try:
+            job = self._job or self._begin()
+            if job.unsent:
+                job.unsent = job.unsent[self._writer.input.write(job.unsent) or 0 :]
+                return _WAIT_SECONDS if job.unsent else 0.0
+            if job.entries is not None:
+                self._pack(job, job.entries)
+                return 0.0
+            line = self._writer.output.read(4096)
+            if line is None:
+                return _WAIT_SECONDS
+            if not line:
+                raise BrokenPipeError("its writer has ended")
+            self._finish(line.decode().strip())
+        except Exception as error:
+            self._writer.end()
+            self._finish(str(error))
+        return 0.0
+
+    def close(self) -> None:
+        """The last checkpoint, for which the daemon does wait."""
+        self._writer.end()
+        job = self._job = self._new_job()
+
+        def body() -> Iterator[bytes]:
+            yield bytes(job.chunk)
+            for saved in job.entries or ():
+                job.streams += 1
+                yield job.encode(saved)
+
+        try:
+            write_checkpoint(self._folder.path, body())
+        except OSError as error:
+            self._finish(error.strerror or str(error))
+            raise ServiceError("what was learned since the last checkpoint could not be saved") from None
+        self._finish("")
+        log.info("saved %d stream(s) in %s", job.streams, self._folder.path)
+
+    def _new_writer(self) -> Child:
+        return Child("peterkad.state.writer", [str(self._folder.path)], [self._folder.writer_lock])
+
+    def _new_job(self) -> _Job:
+        answers, self._waiting = [*(self._job.answers if self._job else ()), *self._waiting], []
+        return _Job(self._snapshot(), answers, bytearray(records.framed(self._header)))
+
+    def _begin(self) -> _Job:
+        self._job = self._new_job()
+        if not self._writer.alive:
+            self._writer.end()
+            self._writer = self._new_writer()
+        return self._job
+
+    def _pack(self, job: _Job, entries: Iterator[Saved]) -> None:
+        until = monotonic() + _SLICE_SECONDS
+        for saved in entries:
+            job.chunk += job.encode(saved)
+            job.streams += 1
+            if len(job.chunk) >= _CHUNK_BYTES or monotonic() > until:
+                break
+        else:
+            job.entries = None
+        if len(job.chunk) >= _CHUNK_BYTES or job.entries is None:
+            chunk = len(job.chunk).to_bytes(4) + job.chunk if job.chunk else b""
+            job.unsent, job.chunk = memoryview(chunk + bytes(4 * (job.entries is None))), bytearray()
+
+    def _finish(self, problem: str) -> None:
+        job, self._job, self.busy, self._ended = self._job, None, bool(self._waiting), monotonic()
+        assert job is not None
+        path = self._folder.path / STATE
+        if problem:
+            self._covered = None
+            self.figures["checkpoint_failures"] += 1
+            reply = {"ok": False, "error": f"cannot write a checkpoint in {path.parent}: {problem}"}
+            log.error("%s; the last one is kept", reply["error"])
+        else:
+            self.figures["checkpoints"] += 1
+            self.figures |= {"checkpoint_time": time(), "checkpoint_seconds": self._ended - job.began}
+            reply = {"ok": True, "streams": job.streams, "path": str(path)}
+        for answer in job.answers:
+            answer(reply)
