@@ -14,16 +14,14 @@ data:
     samples = "tcp://0.0.0.0:5710"
     estimates = "tcp://0.0.0.0:5711"
     control = "tcp://0.0.0.0:5712"
+    metrics = "0.0.0.0:5713"
+    log_format = "json"
 
     [security]
     key = "keys/daemon.key_secret"
     feed = ["keys/feed.key"]
     read = ["keys/reader.key"]
     control = ["keys/operator.key"]
-
-    [monitoring]
-    metrics = "0.0.0.0:5713"
-    log_format = "json"
 
     [limits]
     memory_mb = 1024

@@ -44,6 +44,7 @@ class Model(_Record, tag="model", frozen=True, cache_hash=True):
     name: Name
     arguments: Annotated[bytes, Meta(max_length=MAX_ARGUMENT_BYTES)]  # a MessagePack map
     functions: Annotated[tuple[Name, ...], Meta(max_length=16)]  # the arguments that were left out
+    origin: Annotated[bytes, Meta(max_length=MAX_ARGUMENT_BYTES)] = b""  # a daemon's: the config behind it
 
 
 class Layout(_Record, tag="layout", frozen=True, cache_hash=True):
@@ -57,17 +58,17 @@ class _Entry(_Record, tag="stream", frozen=True):
     model: Number
     layout: Number
     values: bytes
-    notes: dict[Name, int]
+    notes: bytes
 
 
 class Saved(Struct, gc=False):
-    """One estimator as it is stored. `notes` are for whoever runs it."""
+    """One estimator as it is stored. `notes` are a daemon's, about the stream."""
 
     name: str
     model: Model
     layout: Layout
     values: bytes
-    notes: dict[str, int]
+    notes: bytes = b""
 
     def state(self) -> dict[str, np.ndarray]:
         return {
@@ -123,10 +124,10 @@ def _plain(value: Any) -> Any:
     return (array.astype(np.float64) if array.dtype.kind == "f" else array).tolist()
 
 
-def decode_arguments(model: Model) -> dict[str, Any]:
+def decode_arguments(encoded: bytes) -> dict[str, Any]:
     try:
         # The first pass allocates nothing for a list, so one that overstates its length fails here.
-        return {key: msgspec.msgpack.decode(raw) for key, raw in _decode_lazily(model.arguments).items()}
+        return {key: msgspec.msgpack.decode(raw) for key, raw in _decode_lazily(encoded).items()}
     except (ValueError, TypeError, RecursionError, OverflowError) as error:
         raise ValueError(f"the saved arguments cannot be read: {error}") from None
 

@@ -14,7 +14,7 @@ from peterka.records import Model, Saved
 
 def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     """Write an estimator to a file, which is replaced whole or not at all. Its functions are left out."""
-    saved = Saved("", model_of(estimator), *records.packed(estimator.get_state()), {})
+    saved = Saved("", model_of(estimator), *records.packed(estimator.get_state()))
     body = records.framed(records.Header()), records.Encoder()(saved)
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -75,7 +75,7 @@ def _code_arguments(kind: type[Estimator]) -> tuple[str, ...]:
 
 
 def _built(model: Model, functions: dict[str, Any]) -> Estimator:
-    kind, arguments = model_class(model.name), records.decode_arguments(model)
+    kind, arguments = model_class(model.name), records.decode_arguments(model.arguments)
     code = _code_arguments(kind)
     if arguments.keys() & set(code) or not set(model.functions) <= set(code):
         raise ValueError("the file names code, which is never taken from a file")

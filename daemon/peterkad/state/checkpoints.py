@@ -7,9 +7,9 @@ milliseconds and could double the memory; a thread would hold the interpreter.
 
 import logging
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from time import monotonic, time
-from typing import Any
 
 from peterka import records
 from peterka.records import Header, Saved
@@ -17,8 +17,6 @@ from peterkad.children import Child
 from peterkad.errors import ServiceError
 from peterkad.state.files import STATE, write_checkpoint
 from peterkad.state.folder import Folder
-
-Answer = Callable[[dict[str, Any]], None]
 
 log = logging.getLogger("peterka")
 
@@ -33,7 +31,7 @@ class _Job:
     """A checkpoint under way."""
 
     entries: Iterator[Saved] | None  # None once all are packed
-    answers: list[Answer]
+    answers: list[Future]
     chunk: bytearray
     unsent: memoryview = field(default_factory=lambda: memoryview(b""))
     encode: records.Encoder = field(default_factory=records.Encoder)
@@ -46,18 +44,19 @@ class Checkpoints:
         self._folder, self._header, self._snapshot = folder, header, snapshot
         self._writer = self._new_writer()
         self._job: _Job | None = None
-        self._waiting: list[Answer] = []
+        self._waiting: list[Future] = []
         self._ended = monotonic()
         self._covered: object = None  # the activity that the last checkpoint holds
         self.busy = False
         self.figures: dict[str, float] = {"checkpoints": 0, "checkpoint_failures": 0}
 
-    def request(self, answer: Answer) -> None:
-        """Call `answer` once a checkpoint that began after now is on the disk, or has failed."""
+    def request(self) -> Future:
+        """Done once a checkpoint that began after now is on the disk, or has failed."""
         if len(self._waiting) >= _MAX_WAITING:
             raise ValueError(f"{_MAX_WAITING} checkpoint requests are already waiting")
-        self._waiting.append(answer)
+        self._waiting.append(Future())
         self.busy = True
+        return self._waiting[-1]
 
     def tick(self, interval: float, activity: object) -> None:
         """Begin a periodic checkpoint if one is due. `activity` differs whenever the streams might."""
@@ -86,7 +85,10 @@ class Checkpoints:
         return 0.0
 
     def close(self) -> None:
-        """The last checkpoint, for which the daemon does wait."""
+        self._writer.end()
+
+    def write_last(self) -> None:
+        """The checkpoint of a clean stop, for which the daemon does wait."""
         self._writer.end()
         job = self._job = self._new_job()
 
@@ -138,11 +140,12 @@ class Checkpoints:
         if problem:
             self._covered = None
             self.figures["checkpoint_failures"] += 1
-            reply = {"ok": False, "error": f"cannot write a checkpoint in {path.parent}: {problem}"}
-            log.error("%s; the last one is kept", reply["error"])
+            error = ServiceError(f"cannot write a checkpoint in {path.parent}: {problem}")
+            log.error("%s; the last one is kept", error)
+            for answer in job.answers:
+                answer.set_exception(error)
         else:
             self.figures["checkpoints"] += 1
             self.figures |= {"checkpoint_time": time(), "checkpoint_seconds": self._ended - job.began}
-            reply = {"ok": True, "streams": job.streams, "path": str(path)}
-        for answer in job.answers:
-            answer(reply)
+            for answer in job.answers:
+                answer.set_result({"streams": job.streams, "path": str(path)})

@@ -1,0 +1,121 @@
+"""The side process that serves /metrics, /healthz and /readyz, so that no scrape touches the loop.
+
+The daemon sends it a status, as a line of JSON, once a second.
+"""
+
+import json
+import math
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any
+
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from peterkad.children import leave_signals_to_the_daemon
+
+STALL_SECONDS = 10
+_THREADS = 16
+_QUANTILES = {"p50": "0.5", "p99": "0.99", "p999": "0.999"}
+# A key of the status, or of its `state`: the metric and its help.
+_GAUGES = {
+    "streams": ("streams", "Streams that are running."),
+    "memory": ("stream_memory_bytes", "The streams' memory, as it counts against limits.memory_mb."),
+    "set_aside": ("set_aside_streams", "Saved streams that the config does not fit."),
+    "damaged_files": ("damaged_state_files", "State files that were found damaged at start-up."),
+    "checkpoint_time": ("last_checkpoint_timestamp_seconds", "When the last checkpoint was on the disk."),
+    "checkpoint_seconds": ("last_checkpoint_duration_seconds", "How long the last checkpoint took."),
+}
+
+
+class Watch(Collector):
+    """What was last heard from the daemon."""
+
+    def __init__(self) -> None:
+        self.status: dict[str, Any] = {}
+        self.heard = time.monotonic()
+
+    def is_ready(self) -> bool:
+        return bool(self.status.get("ready")) and self.is_healthy()
+
+    def is_healthy(self) -> bool:
+        """Compiling, resuming and the last checkpoint may take any time; a turn of the loop may not."""
+        return not self.status.get("ready") or time.monotonic() - self.heard < STALL_SECONDS
+
+    def collect(self) -> Iterator[Metric]:
+        status = self.status
+        yield GaugeMetricFamily("peterka_ready", "1 while samples are being served.", self.is_ready())
+        if not status:
+            return
+        about = {"version": status["version"], "shard": "{}/{}".format(*status["shard"])}
+        yield InfoMetricFamily("peterka", "The version and the shard.", about)
+        figures = status | status.get("state", {})
+        for key, (name, meaning) in _GAUGES.items():
+            if key in figures:
+                yield GaugeMetricFamily(f"peterka_{name}", meaning, figures[key])
+        for name, count in status["counters"].items():
+            yield CounterMetricFamily(f"peterka_{name}", f"The status counter `{name}`.", count)
+        meaning = "From reading a message to sending its answer, in the last second with any."
+        latency = GaugeMetricFamily("peterka_latency_seconds", meaning, labels=["quantile"])
+        for key, quantile in _QUANTILES.items():
+            latency.add_metric([quantile], status["latency"][key] or math.nan)
+        yield latency
+
+
+class _Site:
+    def __init__(self, daemon: int) -> None:
+        self.watch, self.registry = Watch(), CollectorRegistry()
+        self.registry.register(self.watch)
+        ProcessCollector(pid=lambda: daemon, registry=self.registry)
+
+    def page(self, path: str) -> tuple[HTTPStatus, bytes]:
+        probes = {"/healthz": self.watch.is_healthy, "/readyz": self.watch.is_ready}
+        if path == "/metrics":
+            return HTTPStatus.OK, generate_latest(self.registry)
+        if path not in probes:
+            return HTTPStatus.NOT_FOUND, b"the pages are /metrics, /healthz and /readyz\n"
+        return (HTTPStatus.OK, b"ok\n") if probes[path]() else (HTTPStatus.SERVICE_UNAVAILABLE, b"no\n")
+
+    def serve(self, listener: socket.socket) -> None:
+        while True:
+            with suppress(OSError):
+                link, address = listener.accept()
+                with link:
+                    _Request(link, address, self)  # type: ignore[arg-type]
+
+
+class _Request(BaseHTTPRequestHandler):
+    server: Any
+    timeout = 2  # seconds; a silent client must not hold a thread
+
+    def do_GET(self) -> None:
+        code, body = self.server.page(self.path.partition("?")[0])
+        self.send_response(code)
+        self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_: Any) -> None:
+        """Requests are not logged."""
+
+
+def main() -> None:
+    leave_signals_to_the_daemon()
+    site, listener = _Site(os.getppid()), socket.socket(fileno=int(sys.argv[1]))
+    for _ in range(_THREADS):
+        threading.Thread(target=site.serve, args=(listener,), daemon=True).start()
+    for line in sys.stdin:
+        site.watch.status, site.watch.heard = json.loads(line), time.monotonic()
+
+
+if __name__ == "__main__":
+    main()
