@@ -10,6 +10,7 @@ import numpy as np
 
 from peterka import checks
 from peterkad import wire
+from peterkad.keys import Credentials, KeySource
 from peterkad.links import Links, Publisher, Requester, Subscription
 
 Endpoints = str | Sequence[str]
@@ -28,7 +29,8 @@ class Client:
     """Each endpoint may be a list, with one entry per shard in order. Use a client from one thread.
 
     `timeout` is the seconds to wait for a daemon or a reply, retries included. `patience` is how long
-    publishing waits for a daemon that is there but behind.
+    publishing waits for a daemon that is there but behind. A daemon with keys needs `key`, the path of
+    your secret key, and `server_key`, its public key.
     """
 
     def __init__(
@@ -39,12 +41,14 @@ class Client:
         timeout: float = 5.0,
         retries: int = 2,
         patience: float = 120.0,
+        key: KeySource | None = None,
+        server_key: KeySource | None = None,
     ) -> None:
         self.timeout = checks.number("timeout", timeout, 0, 1e6, above=True)
         self.retries = checks.whole("retries", retries)
         self._samples, self._estimates, self._control = map(_listed, (samples, estimates, control))
         self._patience = checks.number("patience", patience, 0, 1e6, above=True)
-        self._links = Links()
+        self._links = Links(Credentials.of(key, server_key))
         self._publishers: dict[str, Publisher] = {}
         self._requesters = [Requester(self._links, endpoint) for endpoint in self._control]
         self._observed: dict[str, Any] = {}  # the stamp of each stream's last `observe`

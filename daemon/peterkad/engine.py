@@ -112,14 +112,21 @@ class Engine:
         return self.recipes[pattern]
 
     def restore(
-        self, name: str, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: State
-    ) -> None:
+        self,
+        name: str,
+        model: str,
+        arguments: Mapping[str, Any],
+        sizes: Sizes,
+        state: State,
+        opening: Opening | None = None,
+    ) -> Stream:
         """Carry on from what was learned under these arguments, or raise ValueError if that cannot be."""
         recipe = self.recipe(name)
         estimator = recipe.resume(model, arguments, sizes, state)
         stream = Stream(name, recipe, sizes, estimator, next(self._epochs))
-        stream.flags = estimator.flag_bits
+        stream.flags, stream.opening = estimator.flag_bits, opening
         self._install(stream)
+        return stream
 
     def reset(self, stream: Stream) -> None:
         estimator = stream.recipe.prototype(stream.sizes).estimator.copy()
@@ -145,7 +152,7 @@ class Engine:
                 if self.on_discard:
                     self.on_discard(stream)
                 self.drop(name)
-                log.warning("the stream %s is dropped: %s", name, error)
+                log.warning("the stream %s is no longer served: %s", name, error)
                 self.events.add("dropped", name, str(error))
         return discarded
 

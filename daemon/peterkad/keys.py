@@ -11,6 +11,11 @@ from peterkad.errors import UserError
 
 KeySource = str | os.PathLike[str]
 
+
+class BadKey(UserError, ValueError):
+    """A ValueError for a Python caller, and one plain line at the command line."""
+
+
 _KEY_LENGTH = 40
 _MAX_FILE_BYTES = 1 << 16
 
@@ -30,7 +35,7 @@ def create_pair(name: Path) -> tuple[Path, Path]:
     except OSError as error:
         for path in created:
             path.unlink()
-        raise UserError(f"cannot create {error.filename or secret}: {error.strerror}") from None
+        raise BadKey(f"cannot create {error.filename or secret}: {error.strerror}") from None
     return public, secret
 
 
@@ -50,10 +55,10 @@ def _certificate(path: Path) -> tuple[bytes, bytes | None]:
             if _is_key(public) and (secret is None or _is_key(secret)):
                 return public, secret
     except OSError as error:
-        raise UserError(f"cannot read the key file {path}: {error.strerror}") from None
+        raise BadKey(f"cannot read the key file {path}: {error.strerror}") from None
     except (ValueError, IndexError):
         pass
-    raise UserError(f"{path} is not a key file; `peterka keygen NAME` makes one")
+    raise BadKey(f"{path} is not a key file; `peterka keygen NAME` makes one")
 
 
 def public_key(source: KeySource, folder: Path = Path()) -> bytes:
@@ -68,7 +73,7 @@ def key_pair(source: KeySource, folder: Path = Path()) -> tuple[bytes, bytes]:
     """The public and the secret key, from a secret key file."""
     secret = _certificate(folder / source)[1]
     if secret is None:
-        raise UserError(f"{folder / source} holds only a public key; give the .key_secret file")
+        raise BadKey(f"{folder / source} holds only a public key; give the .key_secret file")
     return zmq.curve_public(secret), secret
 
 
@@ -85,7 +90,7 @@ class Credentials:
         if key is None and server_key is None:
             return None
         if key is None or server_key is None:
-            raise UserError("give both keys: your own secret key, and the daemon's public key")
+            raise BadKey("give both keys: your own secret key, and the daemon's public key")
         return cls(*key_pair(key), public_key(server_key))
 
     def present(self, socket: zmq.Socket) -> None:

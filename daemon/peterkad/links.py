@@ -10,18 +10,22 @@ import msgpack
 import zmq
 
 from peterkad import wire
+from peterkad.keys import Credentials
 
 
 class Links:
     """Where a client's sockets are opened."""
 
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials | None = None) -> None:
+        self._credentials = credentials
         self.context = zmq.Context()
 
     def socket(self, kind: int, endpoint: str, **options: int) -> zmq.Socket:
         socket = self.context.socket(kind)
         for name, value in {"linger": 0, "tcp_keepalive": 1, "ipv6": "[" in endpoint, **options}.items():
             setattr(socket, name, value)
+        if self._credentials:
+            self._credentials.present(socket)
         try:
             socket.connect(endpoint)
         except zmq.ZMQError:

@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -102,11 +102,11 @@ class Recipe:
         """An estimator that carries on from what was learned under an earlier config, if that still holds."""
         if model != self.settings.model:
             raise ValueError(f"the model was {model} and is now {self.settings.model}")
-        now = self.settings.arguments
-        changed = {key for key in {*arguments, *now} - TUNING if arguments.get(key) != now.get(key)}
+        if arguments != self.settings.arguments:
+            old, new = ({**_defaults(self.model), **each} for each in (arguments, self.settings.arguments))
+            if changed := [key for key in {*old, *new} - TUNING if _differ(old.get(key), new.get(key))]:
+                raise ValueError(f"the config has changed {', '.join(sorted(changed))}")
         estimator = self.prototype(sizes).estimator.copy()
-        if changed:
-            raise ValueError(f"the config has changed {', '.join(sorted(changed))}")
         estimator.set_state(state)
         return estimator
 
@@ -194,6 +194,18 @@ class Recipe:
         if estimator is None:
             raise ValueError(f"warm_start: {start.log} has no rows")
         return estimator
+
+
+@cache
+def _defaults(model: type[Estimator]) -> dict[str, Any]:
+    """What an argument is when a table leaves it out. Sizes then come from the first row instead."""
+    sized = model.sized({}, 1, 1)
+    parameters = inspect.signature(model).parameters
+    return {key: each.default for key, each in parameters.items() if key not in sized}
+
+
+def _differ(old: Any, new: Any) -> bool:
+    return old != new and repr(old) != repr(new)  # a NaN does not equal itself
 
 
 def _hashable(channels: Channels) -> Size:

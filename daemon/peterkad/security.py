@@ -32,6 +32,11 @@ class Access:
     admitted: Mapping[str, frozenset[bytes]]
     feeds: Mapping[Feed, bytes]
 
+    def introduce(self, socket: zmq.Socket, feed: Feed) -> None:
+        """Call this before connecting to a feed."""
+        if feed in self.feeds:
+            keys.Credentials(self.public, self.secret, self.feeds[feed]).present(socket)
+
 
 def access_for(settings: Settings) -> Access | None:
     """Read the keys that a config names. Refuses one that would listen to the network without any."""
@@ -82,7 +87,7 @@ class Guard:
     """
 
     def __init__(self, context: zmq.Context, access: Access | None) -> None:
-        self._access = access
+        self.access = access
         self._logged = -float(_QUIET_SECONDS)
         self.denied = 0
         if access is not None:
@@ -94,29 +99,20 @@ class Guard:
 
     def protect(self, socket: zmq.Socket, role: str) -> None:
         """Call this before binding."""
-        if self._access is not None:
-            socket.curve_server, socket.curve_secretkey = True, self._access.secret
+        if self.access is not None:
+            socket.curve_server, socket.curve_secretkey = True, self.access.secret
             socket.zap_domain = role.encode()
-
-    def introduce(self, socket: zmq.Socket, feed: Feed, access: Access | None = None) -> None:
-        """Call this before connecting to a feed."""
-        access = access or self._access
-        if access is not None and feed in access.feeds:
-            keys.Credentials(access.public, access.secret, access.feeds[feed]).present(socket)
 
     def check_change(self, new: Access | None) -> None:
         """A key is judged only when it connects, so a running daemon cannot take a right away."""
-        old = self._access
+        old = self.access
         if (old and old.secret) != (new and new.secret):
             raise UserError("security: the daemon's own key can change only with a restart")
         if old and new and any(old.admitted[role] - new.admitted[role] for role in _RIGHTS):
             raise UserError("security: taking a right away needs a restart, which ends that key's links")
 
-    def change(self, new: Access | None) -> None:
-        self._access = new
-
     def check_alive(self) -> None:
-        if self._access is not None and not self._thread.is_alive():
+        if self.access is not None and not self._thread.is_alive():
             self._socket.close()
             raise ServiceError("keys can no longer be checked, so the daemon stops")
 
@@ -130,7 +126,7 @@ class Guard:
         self._socket.close()
 
     def _admits(self, role: str, key: bytes, address: str) -> bool:
-        if self._access is not None and key in self._access.admitted.get(role, ()):
+        if self.access is not None and key in self.access.admitted.get(role, ()):
             return True
         self.denied += 1
         if monotonic() - self._logged >= _QUIET_SECONDS:

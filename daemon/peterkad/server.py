@@ -23,8 +23,10 @@ from peterkad.outbox import encode
 from peterkad.pump import Pump
 from peterkad.recipes import Recipe, compile_all, recipes_for
 from peterkad.reloading import Reloader
+from peterkad.security import Access, access_for
 from peterkad.settings import Feed, Settings
 from peterkad.sockets import Intake, bind, new_socket
+from peterkad.upkeep import Upkeep
 
 log = logging.getLogger("peterka")
 
@@ -41,6 +43,7 @@ class Server:
         self.control.ops |= {"status": lambda _: self.status(), "reload": lambda _: self._reload()}
         self.context = zmq.Context()
         self.endpoints: dict[str, str] = {}
+        self._upkeep = Upkeep(self.engine, self.control, self.context)
         self._reloader = Reloader(settings)
         self._latency = Latency()
         self._intakes: list[Intake] = []
@@ -55,6 +58,7 @@ class Server:
         with ExitStack() as cleanup:
             self._open(cleanup)
             compile_all(self.engine.recipes)
+            self._upkeep.open(self.endpoints["samples"], cleanup)
             self._catch_signals(cleanup)
             self._pin()
             gc.freeze()
@@ -63,6 +67,9 @@ class Server:
             log.info("ready: %s", ", ".join(f"{role} {where}" for role, where in self.endpoints.items()))
             self._loop()
             self._drain()
+            self._upkeep.stop(self.status())
+            self.control.finish_deferred()
+            self._send_replies()
         log.info("stopped")
 
     def status(self) -> dict[str, Any]:
@@ -81,7 +88,8 @@ class Server:
             "shard": engine.shard,
             "streams": len(engine.streams),
             "memory": engine.memory,
-            "counters": counters,
+            "counters": counters | self._upkeep.counters(),
+            "state": self._upkeep.figures(),
             "latency": self._latency.percentiles,
         }
 
@@ -95,10 +103,11 @@ class Server:
         sockets = {}
         for role, kind in (("samples", zmq.SUB), ("estimates", zmq.XPUB), ("control", zmq.ROUTER)):
             sockets[role] = cleanup.enter_context(new_socket(self.context, kind, limits))
+            self._upkeep.guard.protect(sockets[role], role)
             self.endpoints[role] = bind(sockets[role], role, getattr(daemon, role), cleanup)
         cleanup.callback(self._close_intakes)
         self._add_intake(Intake(sockets["samples"], limits))
-        self._connect(daemon.feeds)
+        self._connect(daemon.feeds, self._upkeep.guard.access)
         self._estimates, self._requests = (
             Pump(sockets["estimates"], 1024),
             Pump(sockets["control"], limits.message_bytes),
@@ -113,7 +122,7 @@ class Server:
         self._intakes.append(intake)
         self._poller.register(intake.pump.descriptor, select.POLLIN)
 
-    def _connect(self, feeds: list[Feed]) -> list[Intake]:
+    def _connect(self, feeds: list[Feed], access: Access | None) -> list[Intake]:
         """Link to the feeds that are new; if one endpoint is bad, to none."""
         limits, linked = self.settings.limits, {intake.feed for intake in self._intakes}
         added = [
@@ -123,6 +132,8 @@ class Server:
             for intake in added:
                 undo.callback(intake.close)
             for intake in added:
+                if access and intake.feed:
+                    access.introduce(intake.socket, intake.feed)
                 intake.connect()
             undo.pop_all()
         for intake in added:
@@ -153,7 +164,7 @@ class Server:
 
     def _loop(self) -> None:
         poll, busy_poll = self._poller.poll, self.settings.daemon.busy_poll
-        requests, estimates = self._requests, self._estimates
+        requests, estimates, upkeep = self._requests, self._estimates, self._upkeep
         next_tick = perf_counter_ns()
         pending = True  # a socket was left with messages, which its descriptor will not signal again
         while not self._stopping:
@@ -161,6 +172,8 @@ class Server:
                 signalled = dict(poll(0))
                 if not signalled and not pending:
                     os.sched_yield()
+            elif upkeep.busy:
+                signalled = dict(poll(1))  # for the disk
             else:
                 signalled = dict(poll(max(next_tick - perf_counter_ns(), 0) // 1_000_000 + 1))
             pending = False
@@ -179,6 +192,8 @@ class Server:
             if perf_counter_ns() >= next_tick:
                 next_tick = max(next_tick + _SECOND, perf_counter_ns() + _SECOND // 2)
                 self._tick()
+                pending = True
+            if upkeep.busy and upkeep.work():
                 pending = True
             pending = pending or not requests.drained or not estimates.drained
 
@@ -239,6 +254,7 @@ class Server:
         for intake in self._intakes:
             intake.mend()
         self._publish_status()
+        self._upkeep.tick(self.status())
         self.engine.outbox.shrink()
         self.control.replies.shrink()
         if len(self.engine.streams) > self._frozen_streams + 100:
@@ -261,7 +277,9 @@ class Server:
         settings, recipes, needs_restart = prepared
         feeds = settings.daemon.feeds
         try:
-            for intake in self._connect(feeds):
+            access = access_for(settings)
+            self._upkeep.guard.check_change(access)
+            for intake in self._connect(feeds, access):
                 intake.subscribe()
         except UserError as error:
             log.error("reload failed, and the old config runs on: %s", error)
@@ -271,6 +289,7 @@ class Server:
             self._intakes.remove(intake)
             intake.close()
         dropped = self.engine.reconfigure(settings, recipes)
+        self._upkeep.reloaded(access)
         log.info("reloaded %s", settings.path)
         if needs_restart:
             log.warning("these take effect at the next start: %s", ", ".join(needs_restart))

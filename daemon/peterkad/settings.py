@@ -1,5 +1,6 @@
 """The config file, read into typed settings. Each setting's range and default stand here."""
 
+import re
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -29,6 +30,7 @@ class Feed(Table, frozen=True):
 
     endpoint: str
     stream: str | None = None
+    key: str | None = None  # its public key, if it speaks CURVE
 
 
 class Daemon(Table, frozen=True):
@@ -38,10 +40,33 @@ class Daemon(Table, frozen=True):
     connect: tuple[str | Feed, ...] = ()
     busy_poll: bool = False
     cpus: tuple[Annotated[int, Meta(ge=0, le=65535)], ...] = ()
+    state: bool | Annotated[str, Meta(min_length=1)] = True  # or its directory
+    checkpoint_interval: Annotated[float, Meta(gt=0)] = 60.0  # seconds
+    metrics: int | str | None = None  # a port on loopback, or "host:port"
+    log_format: Literal["text", "json"] = "text"
+    insecure: bool = False  # listen beyond loopback without keys
+
+    @property
+    def metrics_address(self) -> tuple[str, int] | None:
+        if self.metrics is None:
+            return None
+        match = re.fullmatch(r"(?:(?:([A-Za-z0-9.-]*)|\[([0-9a-fA-F:]+)\]):)?([0-9]{1,5})", str(self.metrics))
+        if not match or int(match[3]) > 65535:
+            raise UserError(f'metrics takes a port, such as 5713, or "host:port", not {self.metrics!r}')
+        return match[1] or match[2] or "127.0.0.1", int(match[3])
 
     @property
     def feeds(self) -> list[Feed]:
         return list(dict.fromkeys(Feed(each) if isinstance(each, str) else each for each in self.connect))
+
+
+class Security(Table, frozen=True):
+    """The daemon's secret key file, and the public keys with each right. Control includes the other two."""
+
+    key: str
+    feed: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
+    control: tuple[str, ...] = ()
 
 
 class Limits(Table, frozen=True):
@@ -99,6 +124,7 @@ _STREAM_KEYS = set(StreamSettings.__struct_fields__) - {"arguments", "folder", "
 class _File(Table, frozen=True):
     daemon: Daemon = Daemon()
     limits: Limits = Limits()
+    security: Security | None = None
     streams: dict[str, Any] | None = None
 
 
@@ -107,11 +133,17 @@ class Settings(Struct):
     limits: Limits = Limits()
     streams: dict[str, StreamSettings] = field(default_factory=lambda: {"*": StreamSettings()})
     path: Path | None = None
+    security: Security | None = None
     overrides: dict[str, Any] = field(default_factory=dict)
     _globs: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._globs = [pattern for pattern in self.streams if not wire.is_name(pattern)]
+
+    @property
+    def folder(self) -> Path:
+        """Where the files that the config names are looked for."""
+        return self.path.absolute().parent if self.path else Path()
 
     def pattern(self, name: str) -> str | None:
         """The table that governs a stream: its own, or else the first glob that matches."""
@@ -159,7 +191,7 @@ def parse_settings(text: str, path: Path | None = None) -> Settings:
     folder = str(path.absolute().parent) if path else "."
     tables = {"*": {}} if file.streams is None else file.streams
     streams = {pattern: _stream(pattern, table, folder) for pattern, table in tables.items()}
-    return Settings(file.daemon, file.limits, streams, path)
+    return Settings(file.daemon, file.limits, streams, path, file.security)
 
 
 def table_name(pattern: str) -> str:

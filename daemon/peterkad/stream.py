@@ -32,7 +32,7 @@ class Stream:
         self.name, self.sizes, self.estimator, self.epoch = name, sizes, estimator, epoch
         self.opening: Opening | None = None
         self.last_step: tuple[bytes, bytes, Any, bytes] | None = None  # sample, estimate, plan, reply
-        self.seq = self.flags = self._counted_rows = 0
+        self.seq = self.flags = self.counted_rows = 0
         self.stamp: Any = None
         self._takes_x = estimator.input_key == "x"
         self.follow(recipe)
@@ -66,8 +66,8 @@ class Stream:
         )
         if block.t is None:
             period = self.recipe.settings.arguments.get("sample_time", 1.0)
-            self._counted_rows += rows
-            block.t = np.arange(self._counted_rows - rows, self._counted_rows) * float(period)
+            self.counted_rows += rows
+            block.t = np.arange(self.counted_rows - rows, self.counted_rows) * float(period)
             message.stamp = float(block.t[-1])
         pred, pred_std = trace.pred.reshape(rows, -1), trace.pred_std.reshape(rows, -1)
         if message.binary:

@@ -7,7 +7,7 @@ from typer import Argument
 
 
 def check(config: Annotated[Path, Argument(help="A TOML file.")]) -> None:
-    """Validate a config: read it, and build each of its models.
+    """Validate a config: read it and its keys, and build each of its models.
 
     Example: peterka check plant.toml
     """
@@ -17,7 +17,9 @@ def check(config: Annotated[Path, Argument(help="A TOML file.")]) -> None:
 
     from peterka.models import model_name
     from peterkad.recipes import recipes_for
+    from peterkad.security import access_for
 
+    access_for(settings)
     for pattern, recipe in recipes_for(settings).items():
         print(f"[{table_name(pattern)}] {model_name(recipe.model)}")
     print("The config is valid.")

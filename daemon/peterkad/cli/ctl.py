@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from peterkad import wire
+from peterkad.cli.key_options import Key, ServerKey
 from peterkad.errors import ServiceError, UserError
 
-_OPS = "list, status, get, model, forecast, step, freeze, thaw, reset, drop, checkpoint or reload"
+_OPS = "list, status, get, model, forecast, step, freeze, thaw, reset, drop, checkpoint, purge or reload"
 Json = Annotated[str | None, Option(metavar="JSON", help="A key of the request.")]
 
 
@@ -23,6 +24,8 @@ def ctl(
     plan: Json = None,
     steps: Json = None,
     timeout: Annotated[float | None, Option(help="Seconds [5; 120 for reload and checkpoint].")] = None,
+    key: Key = None,
+    server_key: ServerKey = None,
 ) -> None:
     """Send a control request to a daemon, and print its reply as JSON.
 
@@ -37,10 +40,10 @@ def ctl(
             timeout = 5
             if op in ("reload", "checkpoint"):
                 # They may take long, so first see quickly that a daemon is there.
-                with Client(control=control) as client:
+                with Client(control=control, key=key, server_key=server_key) as client:
                     client.status()
                 timeout = 120
-        with Client(control=control, timeout=timeout) as client:
+        with Client(control=control, timeout=timeout, key=key, server_key=server_key) as client:
             reply = client.request(op, stream, **keys)
     except TimeoutError as error:
         raise ServiceError(str(error)) from None

@@ -50,7 +50,7 @@ def demo(
 def _private_daemon() -> Iterator["Client"]:
     from peterkad.client import Client
 
-    command = [sys.executable, "-m", "peterkad", "run"]
+    command = [sys.executable, "-m", "peterkad", "run", "--no-state"]
     for role in ("samples", "estimates", "control"):
         command += [f"--{role}", "tcp://127.0.0.1:*"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as daemon:

@@ -1,5 +1,6 @@
 """`peterka run`."""
 
+import logging
 import re
 import signal
 import sys
@@ -26,6 +27,15 @@ def run(
     shard: Annotated[str, Option(metavar="I/N", help="Serve only shard I of N, counted from 0.")] = "0/1",
     busy_poll: Annotated[bool, Option("--busy-poll", help="Never sleep: quicker, but takes a core.")] = False,
     cpu: Annotated[list[int] | None, Option(min=0, max=65535, help="Pin the loop to this CPU.")] = None,
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="Keep what is learned here [in ~/.local/state].")
+    ] = None,
+    no_state: Annotated[bool, Option("--no-state", help="Neither resume nor save anything.")] = False,
+    metrics: Annotated[
+        str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics and probes.")
+    ] = None,
+    json_logs: Annotated[bool, Option("--json-logs", help="Log one JSON object per line.")] = False,
+    insecure: Annotated[bool, Option("--insecure", help="Listen beyond loopback without keys.")] = False,
 ) -> None:
     """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the config.
 
@@ -35,17 +45,37 @@ def run(
         signal.signal(number, lambda *_: sys.exit(0))  # until the loop takes over
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
+    from peterkad.monitoring.json_log import log_as_json
     from peterkad.settings import load_settings
 
-    endpoints = {"samples": samples, "estimates": estimates, "control": control}
-    settings = load_settings(
-        config, {**endpoints, "busy_poll": busy_poll or None, "cpus": tuple(cpu or ()) or None}
-    )
+    if state and no_state:
+        raise UserError("give --state or --no-state, not both")
+
+    flags = {
+        "samples": samples,
+        "estimates": estimates,
+        "control": control,
+        "metrics": metrics,
+        "busy_poll": busy_poll or None,
+        "cpus": tuple(cpu or ()) or None,
+        "state": str(state.expanduser().absolute()) if state else False if no_state else None,
+        "log_format": "json" if json_logs else None,
+        "insecure": insecure or None,
+    }
+    settings = load_settings(config, flags)
+    if settings.daemon.log_format == "json":
+        log_as_json()
     index, count = _shard(shard)
 
     from peterkad.server import Server
 
-    Server(settings, (index, count)).serve()
+    try:
+        Server(settings, (index, count)).serve()
+    except UserError as error:
+        if settings.daemon.log_format == "text":
+            raise
+        logging.getLogger("peterka").error("%s", error)
+        sys.exit(error.exit_status)
 
 
 def _shard(text: str) -> tuple[int, int]:

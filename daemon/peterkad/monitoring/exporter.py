@@ -57,7 +57,7 @@ class Watch(Collector):
             return
         about = {"version": status["version"], "shard": "{}/{}".format(*status["shard"])}
         yield InfoMetricFamily("peterka", "The version and the shard.", about)
-        figures = status | status.get("state", {})
+        figures = status | (status["state"] or {})
         for key, (name, meaning) in _GAUGES.items():
             if key in figures:
                 yield GaugeMetricFamily(f"peterka_{name}", meaning, figures[key])

@@ -57,7 +57,7 @@ def _listen(host: str, port: int) -> socket.socket:
     try:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error.strerror
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise ServiceError(f"cannot listen for metrics on {shown}:{port}: {cause}") from None
     log.info("metrics at http://%s:%d/metrics", shown, listener.getsockname()[1])
     return listener

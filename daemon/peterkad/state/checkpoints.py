@@ -22,7 +22,6 @@ log = logging.getLogger("peterka")
 
 _SLICE_SECONDS = 40e-6
 _CHUNK_BYTES = 1 << 15
-_WAIT_SECONDS = 0.001  # for the writer
 _MAX_WAITING = 1000  # requests
 
 
@@ -48,7 +47,8 @@ class Checkpoints:
         self._ended = monotonic()
         self._covered: object = None  # the activity that the last checkpoint holds
         self.busy = False
-        self.figures: dict[str, float] = {"checkpoints": 0, "checkpoint_failures": 0}
+        self.counters = {"checkpoints": 0, "checkpoint_failures": 0}
+        self.figures: dict[str, float] = {}
 
     def request(self) -> Future:
         """Done once a checkpoint that began after now is on the disk, or has failed."""
@@ -63,26 +63,26 @@ class Checkpoints:
         if not self.busy and activity != self._covered and monotonic() - self._ended >= interval:
             self._covered, self.busy = activity, True
 
-    def work(self) -> float:
-        """While `busy`, do a slice of the work. Returns the seconds for which the loop may sleep."""
+    def work(self) -> bool:
+        """While `busy`, do a slice of the work. False if the next one has to wait for the writer."""
         try:
             job = self._job or self._begin()
             if job.unsent:
                 job.unsent = job.unsent[self._writer.input.write(job.unsent) or 0 :]
-                return _WAIT_SECONDS if job.unsent else 0.0
+                return not job.unsent
             if job.entries is not None:
                 self._pack(job, job.entries)
-                return 0.0
+                return True
             line = self._writer.output.read(4096)
             if line is None:
-                return _WAIT_SECONDS
+                return False
             if not line:
                 raise BrokenPipeError("its writer has ended")
             self._finish(line.decode().strip())
         except Exception as error:
             self._writer.end()
             self._finish(str(error))
-        return 0.0
+        return True
 
     def close(self) -> None:
         self._writer.end()
@@ -139,13 +139,13 @@ class Checkpoints:
         path = self._folder.path / STATE
         if problem:
             self._covered = None
-            self.figures["checkpoint_failures"] += 1
+            self.counters["checkpoint_failures"] += 1
             error = ServiceError(f"cannot write a checkpoint in {path.parent}: {problem}")
             log.error("%s; the last one is kept", error)
             for answer in job.answers:
                 answer.set_exception(error)
         else:
-            self.figures["checkpoints"] += 1
-            self.figures |= {"checkpoint_time": time(), "checkpoint_seconds": self._ended - job.began}
+            self.counters["checkpoints"] += 1
+            self.figures = {"checkpoint_time": time(), "checkpoint_seconds": self._ended - job.began}
             for answer in job.answers:
                 answer.set_result({"streams": job.streams, "path": str(path)})

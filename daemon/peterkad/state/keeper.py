@@ -28,11 +28,11 @@ _NAMED = 5  # streams in a log line, and reasons in a log
 class Keeper:
     """A stream that the config does not fit is set aside: saved with the others until a config fits again."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, samples: str) -> None:
         self._engine, self._header = engine, Header(*engine.shard)
         self._aside: dict[tuple[str, Model], Saved] = {}
         self._purged = 0
-        self._folder = Folder(self._path())
+        self._folder = Folder(self._path(samples))
         self.checkpoints = Checkpoints(self._folder, self._header, self._snapshot)
         engine.on_discard = self._set_aside
 
@@ -85,17 +85,21 @@ class Keeper:
         self.checkpoints.tick(engine.settings.daemon.checkpoint_interval, activity)
 
     def figures(self) -> dict[str, float]:
-        return {**self.checkpoints.figures, "set_aside": len(self._aside), "damaged_files": self._folder.damaged}
+        return {
+            **self.checkpoints.figures,
+            "set_aside": len(self._aside),
+            "damaged_files": self._folder.damaged,
+        }
 
     def close(self) -> None:
         self.checkpoints.close()
         self._folder.close()
 
-    def _path(self) -> Path:
+    def _path(self, samples: str) -> Path:
         settings = self._engine.settings
         if isinstance(settings.daemon.state, str):
             return settings.folder / Path(settings.daemon.state).expanduser()
-        return default_folder(settings.daemon.samples, self._header)
+        return default_folder(samples, self._header)
 
     def _take(self, header: Header, entries: Iterator[Saved]) -> dict[str, list[str]]:
         """Returns the names of the streams that no longer fit, by reason."""
