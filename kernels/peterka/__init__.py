@@ -15,7 +15,12 @@ _HOMES = {
     "Forecast": "peterka.results",
     "Trace": "peterka.results",
     "load": "peterka.storage",
-    "fit": "peterka.analysis.fitting",
+    **dict.fromkeys(("fit", "fit_mean", "fit_polynomial", "powers"), "peterka.analysis.fitting"),
+    "fit_likelihood": "peterka.analysis.likelihood",
+    **dict.fromkeys(("Fit", "FitWarning"), "peterka.analysis.fits"),
+    **dict.fromkeys(("planned_covariance", "best_measurements"), "peterka.analysis.design"),
+    **dict.fromkeys(("excitation", "prbs", "multisine"), "peterka.analysis.excitation"),
+    "decide": "peterka.analysis.decisions",
     "Table": "peterka.analysis.tables",
 }
 

@@ -160,9 +160,8 @@ class Estimator(ABC):
             planned = self._planned_rows(U)
             checks.whole("the horizon", len(planned), 1, checks.MAX_HORIZON)
         ahead = self._forecast(planned)
-        if len(self.outputs) == 1:
-            return Forecast(ahead.pred[:, 0], ahead.pred_std[:, 0], ahead.dof[:, 0])
-        return ahead
+        parts = ahead.pred, ahead.pred_std, ahead.dof
+        return type(ahead)(*(self._without_output_axis("pred", part, 1) for part in parts))
 
     def freeze(self) -> None:
         """Stop learning. Lags, states and predictions go on."""

@@ -1,0 +1,151 @@
+"""A classifier that learns online, from Gaussian and categorical features."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from peterka import checks
+from peterka.checks import Array, Channels, Rows
+from peterka.models.base import Layout, State, prediction_layout
+from peterka.models.categorical import MAX_CELLS, Categorical, ChanceTrace, Choices, kinds_of
+from peterka.numerics import naive_bayes
+from peterka.results import Trace
+
+
+class NaiveBayes(Categorical):
+    """The probability of each class y given the features x, taken as independent within a class.
+
+    `outcomes` is a count of classes, or a list of words or numbers. `inputs` counts or names the features.
+    They are Gaussian, except those that `levels` maps to their values; one count or list there makes all of
+    them categorical. `prior` is the count that each level starts with. A class forgets its features only when
+    it is seen. `safeguards=False` also learns values that lie a hundred deviations out.
+    """
+
+    input_key = "x"
+
+    def __init__(
+        self,
+        outcomes: Choices = 2,
+        inputs: Channels = 1,
+        *,
+        outputs: Channels = 1,
+        levels: Any = None,
+        prior: float = 1.0,
+        forgetting: float = 1.0,
+        safeguards: bool = True,
+    ) -> None:
+        self._set_output(outcomes, outputs)
+        self.inputs = self._names = checks.channel_names("inputs", inputs, "x", 1)
+        self._kinds = kinds_of(levels, self.inputs, None)
+        self._settings = np.array(
+            [
+                checks.number("prior", prior, 1e-12),
+                checks.number("forgetting", forgetting, 0, 1, above=True),
+                checks.switch("safeguards", safeguards),
+            ]
+        )
+        sizes = [len(kind or ()) for kind in self._kinds]
+        *starts, width = np.cumsum([1, *(1 + (size or 2) for size in sizes)])
+        if width * len(self._outcomes) > MAX_CELLS:
+            raise ValueError(f"the classes and features need over {MAX_CELLS:,} cells")
+        self._features = np.array([starts, sizes, [0] * len(sizes)], np.int64)
+        self._stats = np.zeros((len(self._outcomes) + 1, width))
+        self._pred = np.full(len(self._outcomes), np.nan)
+        self._outcome, self._flags = math.nan, 0
+
+    def update(self, x: Any, y: Any, weight: Any = None, learn: bool = True) -> Array:
+        """Learn that x is of class y. Returns the probabilities that x was given beforehand."""
+        return self.step(x, y, None, weight, learn)
+
+    def predict(self, x: Any) -> Array:
+        """The class probabilities of one x, or of each row of a table. Changes nothing."""
+        if np.ndim(np.asarray(x, dtype=object) if isinstance(x, list) else x) < 2 and not _is_records(x):
+            chances = np.empty(len(self._pred))
+            naive_bayes.take.call(*self._arrays, self._input_row(x), math.nan, 0.0, chances)
+            return chances
+        X = self._input_rows(x, len(x))
+        return self._classify(X, np.full((len(X), 1), np.nan), np.empty(0))[0]
+
+    def observe(self, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> None:
+        raise ValueError("NaiveBayes takes a class together with its features: use update(x, y)")
+
+    @property
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self._settings, self._features, self._stats
+
+    def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
+        x = self._input_row(None) if u is None else u
+        self._outcome = math.nan if y is None else y[0]
+        self._flags = naive_bayes.take.call(*self._arrays, x, self._outcome, weight * learn, self._pred)
+
+    def _classify(self, X: Array, Y: Array, weights: Array) -> tuple[Array, Any]:
+        pred, flags = np.empty((len(X), len(self._pred))), np.empty(len(X), np.uint16)
+        naive_bayes.run.call(*self._arrays, X, Y, weights, pred, flags)
+        return pred, flags
+
+    def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
+        pred, flags = self._classify(rows.u, rows.y, self._weights(rows))
+        if len(pred):
+            self._pred[:], self._outcome, self._flags = pred[-1], rows.y[-1, 0], int(flags[-1])
+        unknown = np.full(pred.shape, np.nan)
+        return ChanceTrace(pred, unknown, unknown.copy(), self._indicators(rows.y), flags)
+
+    def _keepable(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def flag_bits(self) -> int:
+        return self._flags
+
+    @property
+    def pred(self) -> Any:
+        """The class probabilities of the last x, from before its class was learned."""
+        return self._pred.copy()
+
+    def layout(self, covariance: bool = True) -> Layout:
+        return prediction_layout(len(self._pred))
+
+    def estimate(self, covariance: bool = True) -> Array:
+        values = np.full((6, len(self._pred)), np.nan)
+        values[0], values[-1] = self._pred, self._indicators(self._outcome) - self._pred
+        return values.ravel()
+
+    def describe(self) -> dict[str, Any]:
+        """The weight of each class, and per feature and class its mean and deviation or its level counts."""
+        features: dict[str, Any] = {}
+        stats = self._stats[:-1]
+        for name, kind, at in zip(self.inputs, self._kinds, self._features[naive_bayes.START], strict=True):
+            if kind is None:
+                count = np.where(stats[:, at] > 0, stats[:, at], np.nan)
+                features[name] = {
+                    "mean": stats[:, at + 1] + 0 * count,
+                    "std": np.sqrt(stats[:, at + 2] / count),
+                }
+            else:
+                features[name] = {
+                    "levels": list(kind.labels),
+                    "counts": stats[:, at + 1 :][:, : len(kind)].copy(),
+                }
+        return {**self.details(), "counts": stats[:, 0].copy(), "features": features}
+
+    def _get_state(self) -> State:
+        return {
+            "statistics": self._stats.copy(),
+            "wild_run": self._features[naive_bayes.WILD_RUN].copy(),
+            "pred": self._pred.copy(),
+            "outcome": np.array(self._outcome),
+            "flags": np.array(self._flags),
+        }
+
+    def _set_state(self, state: State) -> None:
+        if not all(np.isfinite(state[name]).all() for name in ("statistics", "wild_run", "flags")):
+            raise ValueError("the state's statistics must be finite")
+        self._stats[:], self._pred[:] = state["statistics"], state["pred"]
+        self._features[naive_bayes.WILD_RUN] = state["wild_run"]
+        self._outcome, self._flags = float(state["outcome"]), int(state["flags"])
+
+
+def _is_records(x: Any) -> bool:
+    return isinstance(x, list) and bool(x) and isinstance(x[0], Mapping)
