@@ -87,6 +87,8 @@ class Engine:
         assert stream is not None
         if check:
             check(stream.estimator)
+        if recipe.settings.warm_start and opening and len(opening.messages) == 1:
+            stream.begin_at(messages.first_stamp(message))
         content = message.content
         if isinstance(content, Block):
             start = self._learn_block(stream, message)
@@ -132,6 +134,7 @@ class Engine:
         estimator = stream.recipe.prototype(stream.sizes).estimator.copy()
         fresh = Stream(stream.name, stream.recipe, stream.sizes, estimator, next(self._epochs))
         fresh.flags = estimator.flag_bits
+        fresh.opening = Opening() if stream.recipe.settings.warm_start else None
         self._install(fresh)
 
     def drop(self, name: str) -> None:

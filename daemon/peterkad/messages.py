@@ -188,6 +188,11 @@ def decode_raw(payload: bytes, raw: Raw, limits: Limits) -> Message:
     return Message(Block(stamps, **parts), None if stamps is None else float(stamps[-1]), len(payload), True)
 
 
+def first_stamp(message: Message) -> float:
+    t: Any = message.content.t
+    return 0.0 if t is None else t[0] if isinstance(message.content, Block) else t
+
+
 def channels_of(values: Any, block: bool) -> int | tuple[str, ...] | None:
     """How many channels a message shows, or their names; None if it does not tell."""
     if isinstance(values, np.ndarray):

@@ -1,8 +1,8 @@
 """A stream's first row, which may come in several messages and gives the sizes that the config leaves out."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from peterkad.messages import Block, Message, channels_of
+from peterkad.messages import Block, Message, channels_of, first_stamp
 from peterkad.recipes import Recipe, Size, Sizes
 
 _MAX_MESSAGES, _MAX_BYTES = 1000, 1 << 18
@@ -52,14 +52,9 @@ class Opening(NamedTuple):
 
     def _in_first_row(self, message: Message, recipe: Recipe) -> bool:
         lateness = recipe.settings.arguments.get("max_lateness", 0.0)
-        first = _first_stamp(self.messages[0])
-        newest = max(_first_stamp(self.messages[-1]), _first_stamp(message))
+        first = first_stamp(self.messages[0])
+        newest = max(first_stamp(self.messages[-1]), first_stamp(message))
         return newest - first <= lateness
-
-
-def _first_stamp(message: Message) -> float:
-    t: Any = message.content.t
-    return 0.0 if t is None else t[0] if isinstance(message.content, Block) else t
 
 
 def _wider(known: Size | None, seen: Size | None) -> Size | None:

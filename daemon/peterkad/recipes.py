@@ -145,6 +145,8 @@ class Recipe:
             if key not in parameters:
                 close = get_close_matches(key, [*parameters, "model", "covariance", "arrays"], 1)
                 hint = f"did you mean `{close[0]}`?" if close else f"it takes {', '.join(parameters)}"
+                if isinstance(self._arguments[key], dict) and not close:
+                    hint = 'if a stream\'s name has a dot, quote it: [streams."line1.oven"]'
                 raise ValueError(f"unknown key `{key}` for the model {model_name(self.model)}; {hint}")
 
     def _resolved(self, key: str, value: Any) -> Any:

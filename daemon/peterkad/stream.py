@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from msgspec import UNSET, Struct
 
-from peterka.flags import flag_words
+from peterka.flags import LATE, flag_words
 from peterka.models.base import Estimator
 from peterkad import wire
 from peterkad.messages import Block, Message, Sample, whole_rows
@@ -41,6 +41,16 @@ class Stream:
         self.recipe, self._covariance = recipe, recipe.settings.covariance
         self.memory = recipe.prototype(self.sizes).memory
         self._lay_out()
+
+    def begin_at(self, t: float) -> None:
+        """A warm start's clock stands at the end of its log, which must not make a feed's first rows late."""
+        estimator = self.estimator
+        nothing = [None] * len(estimator.inputs), [None] * len(estimator.outputs)
+        if estimator.copy().take(*nothing, t, None, False) & LATE:
+            # To a model's clock, rising stamps from before its first one are a feed that has restarted.
+            for long_ago in range(-10, 0):
+                if not estimator.take(*nothing, min(t, 0) + 1e12 * long_ago, None, False) & LATE:
+                    break
 
     def take(self, sample: Sample) -> int:
         """Learn from one row, and return its flags."""
