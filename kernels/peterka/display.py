@@ -36,6 +36,11 @@ def flat(array: np.ndarray) -> np.ndarray:
     return array.reshape(len(array), int(np.prod(array.shape[1:])))
 
 
+def parameter_keys(estimator: "Estimator") -> tuple[str, ...]:
+    """What `run` has to keep for a history of the parameters or states."""
+    return tuple(key for key in estimator._keepable() if key in ("theta", "theta_std", "state", "state_cov"))
+
+
 def parameters(estimates: dict[str, Array]) -> tuple[Array, Array] | None:
     """The parameters or states among these estimates, and their deviations."""
     if "theta" in estimates:
@@ -110,7 +115,9 @@ def estimator_repr(estimator: "Estimator") -> str:
 
     def shown(value: Any) -> str:
         if isinstance(value, np.ndarray):
-            return f"<array {'×'.join(map(str, value.shape))}>" if value.size > 9 else short.repr(value.tolist())
+            return (
+                f"<array {'×'.join(map(str, value.shape))}>" if value.size > 9 else short.repr(value.tolist())
+            )
         return getattr(value, "__name__", None) or short.repr(value)
 
     arguments = ", ".join(f"{name}={shown(value)}" for name, value in estimator.arguments.items())
@@ -146,10 +153,15 @@ def summary(estimator: "Estimator") -> str:
         repr(estimator),
         f"flags: {', '.join(estimator.flags) or 'none'}{' (frozen)' * estimator.frozen}",
         *(f"{name}: {', '.join(f'{k}={v}' for k, v in found.items())}" for name, found in structures),
-        *_table(("prediction", "value", "95% from", "to"), [(n, *map(figure_text, band)) for n, *band in bands]),
+        *_table(
+            ("prediction", "value", "95% from", "to"), [(n, *map(figure_text, band)) for n, *band in bands]
+        ),
         *_table(
             ("state" if "state" in values else "parameter", "value", "deviation"),
-            [(name, figure_text(value), figure_text(std, 2)) for name, value, std in parameter_rows(estimator)],
+            [
+                (name, figure_text(value), figure_text(std, 2))
+                for name, value, std in parameter_rows(estimator)
+            ],
         ),
     ]
     return "\n".join(lines)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from peterka.checks import Array
+from peterka.display import flat
 from peterka.flags import MISSING
 
 if TYPE_CHECKING:
@@ -46,14 +47,7 @@ class Block(NamedTuple):
             whole[~np.isnan(self.t)] = array
             return whole
 
-        pred, pred_std, dof = (
-            spread(array[:, None] if array.ndim == 1 else array)
-            for array in (trace.pred, trace.pred_std, trace.dof)
-        )
-        kept, flags = (
-            {name: spread(array) for name, array in trace.kept.items()},
-            spread(trace.flags, MISSING),
-        )
-        return replace(
-            trace, pred=pred, pred_std=pred_std, dof=dof, y=self.y, flags=flags, kept=kept, index=self.t
-        )
+        pred, pred_std, dof, y = (spread(flat(a)) for a in (trace.pred, trace.pred_std, trace.dof, trace.y))
+        kept = {name: spread(array) for name, array in trace.kept.items()}
+        flags = spread(trace.flags, MISSING)
+        return replace(trace, pred=pred, pred_std=pred_std, dof=dof, y=y, flags=flags, kept=kept, index=self.t)

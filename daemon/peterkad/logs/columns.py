@@ -24,9 +24,15 @@ _TIME = "(elapsed|unix|up|date)?time(stamp)?|stamp|date|elapsed|epoch|(uhr)?zeit
 def choose_columns(table: Table, options: ReadOptions) -> tuple[list[int], list[int], list[int]]:
     """The indices of t (none, one, or a date and a time of day), of u and of y."""
     t, u, y = (_listed(table, flag, getattr(options, flag)) for flag in "tuy")
-    if options.y is None:
+    # Columns that bear the model's channel names are those channels, in whatever order they come.
+    known_u, known_y = ([_named(table, name) for name in options.channels(letter)] for letter in "uy")
+    for chosen, known, flag in ((u, known_u, options.u), (y, known_y, options.y)):
+        indices = [found[0] for found in known if len(found) == 1]
+        if len(indices) == len(known) and (flag is None or {*indices} == {*chosen}):
+            chosen[:] = indices
+    if options.y is None and not y:
         y = _called(table, "y", t + u)
-    if options.u is None:
+    if options.u is None and not u:
         u = _called(table, "u", t + y) or _called(table, "x", t + y)
     free = [k for k in range(len(table.layout.names)) if k not in t + u + y]
     free = [k for k in free if any(is_value(row[k]) for row in table.head)]

@@ -1,5 +1,7 @@
 """Cells into numbers: decimal commas, thousands marks and switch positions."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 
@@ -18,8 +20,9 @@ _NUMBER = {
 class NumberReader:
     """Reads one column. Its decimal mark is settled by the first cells that have one."""
 
-    def __init__(self, table: Table, mark: str | None) -> None:
+    def __init__(self, table: Table, mark: str | None, states: Sequence[str] = ()) -> None:
         self._table, self.mark = table, mark
+        self._words = {word.lower(): str(code) for code, word in enumerate(states)}
 
     def read(self, cells: pl.Series) -> tuple[Array, np.ndarray]:
         """The values, and which cells are bad. Those are NaN, as empty ones are."""
@@ -32,6 +35,8 @@ class NumberReader:
         return array, bad
 
     def _parse(self, cells: pl.Series) -> pl.Series:
+        if self._words:
+            cells = cells.str.to_lowercase().replace(self._words)
         self.mark = self.mark or self._find_mark(cells)
         mark = self.mark or "."
         simple = cells if mark == "." else cells.str.replace_many([",", "."], [".", "?"])

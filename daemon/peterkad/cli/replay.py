@@ -1,0 +1,112 @@
+"""`peterka replay`: the daemon's estimates, offline."""
+
+import logging
+import sys
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated
+
+import typer
+
+from peterkad.cli.log_flags import LogFile, reads_log, with_progress
+from peterkad.errors import UserError
+from peterkad.logs.options import ReadOptions
+
+if TYPE_CHECKING:
+    from peterka.models.base import Estimator
+    from peterkad.logs.reader import Log
+    from peterkad.report.outline import Outline
+    from peterkad.report.scores import Scores
+    from peterkad.settings import StreamSettings
+
+_CELLS_AT_ONCE = 1_000_000
+
+
+@reads_log
+def replay(
+    file: LogFile,
+    options: ReadOptions,
+    config: Annotated[Path | None, typer.Option(metavar="TOML", help="Take the model from this config.")] = None,
+    stream: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the config's streams.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="A model with its defaults, such as arx.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write each row's predictions; - prints them.")] = None,
+    params: Annotated[bool, typer.Option("--params", help="Add the parameters to --out.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report with plots.")] = None,
+) -> None:
+    """Run a model over a log, as the daemon would, and say how good it is.
+
+    \b
+    Example: peterka replay oven.csv --u heater --y temperature --report oven.html
+    """
+    if params and out is None:
+        raise UserError("--params adds columns to --out; give --out too")
+    name, settings = _stream_settings(config, stream, model)
+
+    from peterkad.logs.reader import open_log
+    from peterkad.logs.writer import refuse_overwriting, whole_file
+
+    refuse_overwriting({"--out": out, "--report": report}, [file, config])
+    with ExitStack() as stack:
+        log = stack.enter_context(open_log(file, replace(options, model=settings.arguments)))
+        logging.getLogger("peterka").info("%s", log.description)
+        table, page = (stack.enter_context(whole_file(path)) if path else None for path in (out, report))
+
+        from peterkad.recipes import build_estimator
+        from peterkad.report.outline import Outline
+        from peterkad.report.verdict import config_for, in_words
+
+        outline = Outline() if page else None
+        try:
+            estimator = build_estimator(settings, list(log.inputs) or 0, list(log.outputs))
+            scores = _learn(log, estimator, table, params, outline)
+        except ValueError as error:
+            raise UserError(f"{config or log.name}: model {settings.model}: {error}") from None
+        found = config_for(name, settings, estimator)
+        if page and outline:
+            from peterkad.report.page import render
+
+            page.write(render(log, estimator, scores, outline, found).encode())
+    print(in_words(scores, estimator), found, sep="\n\n", file=sys.stderr if Path("-") in (out, report) else None)
+
+
+def _stream_settings(config: Path | None, stream: str | None, model: str | None) -> tuple[str, "StreamSettings"]:
+    from peterkad.settings import StreamSettings, load_settings
+    from peterkad.wire import NAME_RULE, is_name
+
+    if stream is not None and not is_name(stream):
+        raise UserError(f"--stream: {NAME_RULE}")
+    if model is not None:
+        if config is not None:
+            raise UserError("give --model or --config, not both")
+        return stream or "*", StreamSettings(model)
+    settings = load_settings(config)
+    if stream is None and len(settings.streams) == 1:
+        return next(iter(settings.streams.items()))
+    if stream is None or (found := settings.stream(stream)) is None:
+        raise UserError(f"choose a stream of {config} with --stream: {', '.join(list(settings.streams)[:50])}")
+    return stream, found
+
+
+def _learn(log: "Log", estimator: "Estimator", table: IO[bytes] | None, params: bool, outline: "Outline | None") -> "Scores":
+    from peterka.display import parameter_keys, trace_columns
+    from peterkad.logs.writer import write_header, write_rows
+    from peterkad.report.scores import Scores
+
+    keep = parameter_keys(estimator) if params or outline else ()
+    values = estimator.values("state_cov" in keep)
+    cells = sum(values[key].size for key in ("pred", "lo", "hi", *keep) if key in values)
+    scores = None
+    for block in with_progress(log, max(1, min(_CELLS_AT_ONCE // cells, 50_000))):
+        trace = block.run(estimator, keep)
+        if table:
+            names, columns = zip(("t", block.t), *trace_columns(trace, params), strict=True)
+            if scores is None:
+                write_header(table, names)
+            write_rows(table, columns)
+        scores = scores or Scores(trace, "outcomes" in estimator.details())
+        scores.add(trace)
+        if outline:
+            outline.add(trace)
+    assert scores is not None  # the reader refuses a log with no rows
+    return scores

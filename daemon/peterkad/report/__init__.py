@@ -1,0 +1,1 @@
+"""What a replay showed, as scores, words and one HTML page."""

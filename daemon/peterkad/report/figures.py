@@ -1,0 +1,170 @@
+"""The report's figures, as inline SVG."""
+
+import io
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+
+from peterka.checks import Array
+from peterka.display import view_limits
+from peterka.flags import Flag
+from peterkad.report.outline import Outline
+
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 8,
+    "font.sans-serif": ["DejaVu Sans", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "0.6",
+    "axes.titlesize": 9,
+    "axes.titlelocation": "left",
+    "axes.formatter.limits": (-4, 7),
+    "lines.linewidth": 0.9,
+    "legend.frameon": False,
+}
+INK, BLUE, RED = "#222222", "#1f6fc5", "#c9412f"
+MOST_PARAMETERS = 12
+
+
+class Figures:
+    """Draw under `matplotlib.rc_context(STYLE)`."""
+
+    def __init__(self, outline: Outline, stamped: bool, dated: bool) -> None:
+        self._outline, self._series = outline, outline.series()
+        t = self._series["t"].ravel()
+        t = t[~np.isnan(t)]
+        # Stamps that run backwards, or leap ahead, would make a picture of nothing.
+        in_order = stamped and t.size and (np.diff(t) >= 0).all() and np.diff(t).max() < 0.9 * (t[-1] - t[0])
+        self._axis, self._dated = "t" if in_order else "row", bool(in_order and dated and t[-1] < 1e10)
+        self._x = self._along(self._series[self._axis].ravel())
+
+    def _along(self, x: Array) -> Array:
+        return x / 86400 if self._dated else x  # matplotlib counts days from 1970
+
+    def _label_time(self, panel: Any) -> None:
+        panel.margins(x=0.005)
+        if self._dated:
+            panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        else:
+            panel.set_xlabel("row" if self._axis == "row" else "t (s)", loc="right", labelpad=1)
+
+    def _line(self, panel: Any, key: str, k: int, color: str, **style: Any) -> None:
+        values = self._series[key][:, :, k]
+        panel.plot(self._x, values.ravel(), color=color, **style)
+        beside = np.pad(np.isnan(values[:, 0]), 1, constant_values=True)
+        alone = (beside[:-2] & beside[2:]).repeat(2)  # no line reaches a value between two missing ones
+        panel.plot(self._x[alone], values.ravel()[alone], ".", color=color, markersize=2)
+
+    def _band(self, panel: Any, low: str, high: str, k: int, **style: Any) -> None:
+        edges = self._series[low][:, 0, k].repeat(2), self._series[high][:, 1, k].repeat(2)
+        # A browser draws nothing of a shape that reaches absurdly far outside the picture.
+        bottom, top = panel.get_ylim()
+        edges = np.clip(edges, 2 * bottom - top, 2 * top - bottom)
+        panel.fill_between(self._x, *edges, color=BLUE, alpha=0.2, linewidth=0, **style)
+
+    def predictions(self, k: int, autocorrelation: Array, scored: float) -> Markup:
+        figure = Figure((11, 4.6))
+        spacing = {"left": 0.075, "right": 0.985, "top": 0.93, "bottom": 0.09, "hspace": 0.42, "wspace": 0.17}
+        (whole, close), (errors, lags) = figure.subplots(
+            2, 2, width_ratios=(2.4, 1), height_ratios=(1.8, 1), gridspec_kw=spacing
+        )
+        whole.set(title="Measured and predicted", ylim=view_limits(self._series["y"][:, :, k]))
+        self._line(whole, "y", k, INK, label="measured")
+        self._line(whole, "pred", k, BLUE, label="predicted", alpha=0.75, linewidth=0.7)
+        self._band(whole, "lo", "hi", k, label="95% interval")
+        whole.legend(loc="lower right", bbox_to_anchor=(1, 0.99), ncols=3)
+        last = {key: values[:, min(k, values.shape[1] - 1)] for key, values in self._outline.last.items()}
+        x = self._along(last[self._axis])
+        band = view_limits(last["y"], 0.25)
+        close.set(title=f"The last {len(x)} rows", ylim=band)
+        close.fill_between(x, last["lo"], last["hi"], color=BLUE, alpha=0.2, linewidth=0)
+        close.plot(x, last["pred"], color=BLUE)
+        close.plot(x, last["y"], ".", color=INK, markersize=2.5)
+        close.locator_params(axis="x", nbins=4)
+        settled = self._series["error"][:, :, k][self._series["flags"] != Flag.WARMUP]
+        errors.set(title="Errors", ylim=view_limits(settled))
+        errors.sharex(whole)
+        self._line(errors, "error", k, INK, linewidth=0.6)
+        for panel in (whole, close, errors):
+            self._label_time(panel)
+        chance = 2 / np.sqrt(max(scored, 4))
+        lags.axhspan(-chance, chance, color="0.88")
+        lags.vlines(1 + np.arange(len(autocorrelation)), 0, autocorrelation, color=BLUE, linewidth=2.5)
+        reach = 1.1 * np.nanmax([0.25, chance, *np.abs(autocorrelation)])
+        lags.set(title="Their autocorrelation (grey: chance)", ylim=(-reach, reach))
+        lags.set_xlabel("lag", loc="right", labelpad=1)
+        return _svg(figure)
+
+    def flags(self) -> Markup:
+        raised = {flag: self._series["flags"] & flag.value > 0 for flag in Flag}
+        raised = {flag: where for flag, where in raised.items() if where.any()}
+        height = 0.55 + 0.2 * len(raised)
+        figure = Figure((11, height))
+        # As wide as the predictions above it, so that the two line up.
+        panel = figure.add_axes((0.075, 0.45 / height, 0.592, 1 - 0.5 / height))
+        x = self._x[::2]
+        known = np.flatnonzero(~np.isnan(x))
+        x = np.interp(np.arange(len(x)), known, x[known])
+        for level, (flag, where) in enumerate(raised.items()):
+            color = RED if flag & (Flag.OUTLIER | Flag.CHANGE | Flag.STUCK) else "0.5"
+            ticks = np.tile([level - 0.35, level + 0.35, np.nan], where.sum())
+            panel.plot(x[where].repeat(3), ticks, color=color, linewidth=1.5)
+        panel.update_datalim([(x[0], 0), (np.nanmax(self._x), 0)])
+        panel.set_yticks(range(len(raised)), [str(flag.name).lower() for flag in raised])
+        self._label_time(panel)
+        return _svg(figure)
+
+    def parameters(self, wanted: list[str]) -> Markup:
+        names = self._outline.parameter_names
+        figure, panels = _grid(len(wanted := wanted[:MOST_PARAMETERS]))
+        for name, panel in zip(wanted, panels, strict=True):
+            k = names.index(name)
+            # The first estimates swing widely, and would flatten all that follows.
+            later = np.stack([self._series[key][:, :, k] for key in ("theta", "theta_lo", "theta_hi")])
+            later = later[:, later.shape[1] // 10 :]
+            panel.set(title=_short(name), ylim=view_limits(np.append(later[0], later[:, -1]), 0.25))
+            self._line(panel, "theta", k, BLUE)
+            self._band(panel, "theta_lo", "theta_hi", k)
+            panel.locator_params(nbins=4)
+            self._label_time(panel)
+        return _svg(figure)
+
+
+def dynamics(poles: Array, responses: dict[str, Array]) -> Markup:
+    figure, (circle, *panels) = _grid(1 + min(len(responses), MOST_PARAMETERS - 1), 2.3)
+    circle.add_patch(Circle((0, 0), 1, fill=False, color="0.6"))
+    circle.plot(*poles.T, "x", color=RED, markersize=6, markeredgewidth=1.3)
+    circle.set(title="Poles", aspect="equal")
+    for (name, response), panel in zip(responses.items(), panels, strict=False):
+        panel.axhline(0, color="0.8")
+        panel.plot(np.where(np.abs(response) < 1e100, response, np.nan), color=BLUE, linewidth=1.4)
+        panel.set_title(_short(f"Step: {name}"))
+        panel.set_xlabel("samples", loc="right", labelpad=1)
+    return _svg(figure)
+
+
+def _short(name: str, longest: int = 44) -> str:
+    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[-longest // 2 :]}"
+
+
+def _grid(count: int, height: float = 1.7) -> tuple[Figure, list[Any]]:
+    rows = -(-count // 3)
+    figure = Figure((11, height * rows))
+    edge = 1 / (height * rows)
+    grid = figure.add_gridspec(
+        rows, 3, left=0.075, right=0.985, top=1 - 0.3 * edge, bottom=0.42 * edge, hspace=0.72 / (height - 0.72)
+    )
+    return figure, [figure.add_subplot(grid[k]) for k in range(count)]
+
+
+def _svg(figure: Figure) -> Markup:
+    text = io.StringIO()
+    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return Markup("<svg" + text.getvalue().partition("<svg")[2])  # matplotlib has escaped its text

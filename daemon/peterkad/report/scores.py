@@ -1,0 +1,83 @@
+"""How good a run's predictions were, summed up block by block."""
+
+import numpy as np
+
+from peterka.checks import Array
+from peterka.display import flat, labels
+from peterka.flags import LATE, OUTLIER, WARMUP, Flag
+from peterka.results import Trace
+
+LAGS = 30
+_FLAG_BITS = np.array([flag.value for flag in Flag])
+
+
+class Scores:
+    """Arrays have an entry per output. Rows of the warm-up, and late ones, are not scored."""
+
+    def __init__(self, first: Trace, probabilities: bool) -> None:
+        width = first.pred.shape[1]
+        self.outputs, self.probabilities = labels(first.outputs, width), probabilities
+        self.rows = 0
+        self.scored, self._inside, self._compared, self._squares, self._naive_squares = np.zeros((5, width))
+        self._flag_counts = np.zeros(len(_FLAG_BITS), int)
+        self._last = np.full(width, np.nan)
+        self._products, self._recent = np.zeros((width, LAGS + 1)), np.zeros((width, LAGS))
+
+    def add(self, trace: Trace) -> None:
+        self.rows += len(trace.y)
+        flags = flat(trace.flags)
+        counts = np.bincount(np.bitwise_or.reduce(flags, axis=1))
+        self._flag_counts += counts @ (np.arange(len(counts))[:, None] & _FLAG_BITS > 0)
+        flags = flags.repeat(len(self.outputs) // flags.shape[1], axis=1)
+        for k in range(len(self.outputs)):
+            y, error = trace.y[:, k], trace.error[:, k]
+            scored = np.isfinite(error) & (flags[:, k] & (WARMUP | LATE) == 0)
+            self.scored[k] += scored.sum()
+            self._inside[k] += (scored & (trace.lo[:, k] <= y) & (y <= trace.hi[:, k])).sum()
+            # One wild value would otherwise decide the comparison, so both sides go without it.
+            sound = np.isfinite(y) & (flags[:, k] & (OUTLIER | LATE) == 0)
+            values = np.append(self._last[k], y[sound])
+            naive, self._last[k] = np.diff(values), values[-1]
+            both = scored[sound] & np.isfinite(naive)
+            self._compared[k] += both.sum()
+            self._squares[k] += np.square(error[sound][both]).sum()
+            self._naive_squares[k] += np.square(naive[both]).sum()
+            with np.errstate(all="ignore"):
+                scaled = error if self.probabilities else np.clip(error / trace.pred_std[:, k], -4, 4)
+            self._correlate(k, np.where(scored & np.isfinite(scaled), scaled, 0.0))
+
+    def _correlate(self, k: int, errors: Array) -> None:
+        joined = np.concatenate([self._recent[k], errors])
+        self._products[k] += np.correlate(joined, errors)[::-1]
+        self._recent[k] = joined[-LAGS:]
+
+    @property
+    def flag_counts(self) -> dict[str, int]:
+        return {str(f.name).lower(): int(n) for f, n in zip(Flag, self._flag_counts, strict=True) if n}
+
+    @property
+    def rms(self) -> Array:
+        return np.sqrt(_ratio(self._squares, self._compared))
+
+    @property
+    def naive_rms(self) -> Array:
+        """That of predicting "same as the last value"."""
+        return np.sqrt(_ratio(self._naive_squares, self._compared))
+
+    @property
+    def skill(self) -> Array:
+        return 1 - _ratio(self.rms, self.naive_rms)
+
+    @property
+    def coverage(self) -> Array:
+        """NaN for probabilities, whose interval is not meant to hold the outcome."""
+        return _ratio(self._inside, self.scored * (not self.probabilities))
+
+    @property
+    def autocorrelation(self) -> Array:
+        """[output][lag - 1], of the errors over their predicted size."""
+        return _ratio(self._products[:, 1:], self._products[:, :1])
+
+
+def _ratio(a: Array, b: Array) -> Array:
+    return a / np.where(b > 0, b, np.nan)

@@ -1,0 +1,95 @@
+"""Scores in plain words, and the config that fixes what was found."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from peterka.display import figure_text
+from peterka.models.base import Estimator
+from peterkad.logs.cells import plain
+from peterkad.report.scores import Scores
+from peterkad.settings import StreamSettings, table_name
+
+_FEWEST = 30
+_MOST_PRINTED = 20
+_FLAG_NOTES = {
+    "change": "The plant seems to have changed at {rows}; older data counted for little after that.",
+    "outlier": "There are outliers in {rows}; they are left out of the errors quoted here.",
+    "stuck": "An output was stuck in {rows}.",
+    "unexcited": "The inputs moved too little to tell all parameters apart in {rows}.",
+    "gap": "Samples were lost before {rows}.",
+    "late": "The stamp was repeated or out of order in {rows}, which were not learned.",
+    "starved": "Missing values left nothing to learn from in {rows}; lower the order.",
+}
+
+
+class Verdict(NamedTuple):
+    grade: str  # good, fair, poor or unknown
+    text: str
+
+
+def judge(scores: Scores, k: int) -> Verdict:
+    """The verdict on output `k`."""
+    count, skill, coverage = scores.scored[k], scores.skill[k], scores.coverage[k]
+    if count < _FEWEST:
+        return Verdict("unknown", f"Only {count:.0f} rows could be scored, which is too few to judge.")
+    if np.isnan(skill):
+        return Verdict("unknown", "The output hardly ever changes, so there is nothing to predict.")
+    grade = "good" if skill >= 0.1 else "fair" if skill > -0.05 else "poor"
+    size = f"{skill:.0%} smaller than" if skill > 0 else f"{1 - skill:.3g} times"
+    text = f"Its errors are {size if abs(skill) >= 0.02 else 'much like'} those of repeating the last value."
+    doubts = 0
+    if not np.isnan(coverage):
+        off = abs(coverage - 0.95) > 0.03 + 2 * np.sqrt(0.05 * 0.95 / count)
+        fit = "as it should" if not off else f"so it is too {'narrow' if coverage < 0.95 else 'wide'}"
+        text += f" The 95% interval held {coverage:.1%} of the values, {fit}."
+        doubts += off and coverage < 0.95
+    if np.abs(scores.autocorrelation[k]).max() > max(0.2, 4 / np.sqrt(count)):
+        text += " The errors follow a pattern, so the model misses something: an input, a delay or a lag."
+        doubts += 1
+    return Verdict("fair" if doubts and grade == "good" else grade, text)
+
+
+def notes(scores: Scores, model: Mapping[str, Any]) -> list[str]:
+    """What else the reader should know. `model` is the estimator's `describe()`."""
+    counts = {word: f"{n:,} row{'s' * (n > 1)}" for word, n in scores.flag_counts.items()}
+    found = [note.format(rows=counts[word]) for word, note in _FLAG_NOTES.items() if word in counts]
+    if np.isfinite(np.array(model.get("poles", ()), float)).any() and not model.get("stable", True):
+        found.append("The final model is not stable: it integrates or runs away, and has no steady gain.")
+    return found
+
+
+def in_words(scores: Scores, estimator: Estimator) -> str:
+    """What `replay` prints."""
+    lines = [f"{scores.rows:,} rows"]
+    for k, name in enumerate(scores.outputs[:_MOST_PRINTED]):
+        verdict = judge(scores, k)
+        lines.append(f"{name}: {verdict.grade}. RMS error {figure_text(scores.rms[k], 3)}. {verdict.text}")
+    lines += [f"… and {len(scores.outputs) - _MOST_PRINTED} more outputs"] * (len(scores.outputs) > _MOST_PRINTED)
+    return "\n".join(map(plain, [*lines, *notes(scores, estimator.describe()), "", *estimator.summary().split("\n")]))
+
+
+def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> str:
+    """The stream's table. What `Auto` found becomes the smallest ARX model that holds it for every output."""
+    table = {"model": settings.model, **settings.arguments}
+    if found := estimator.details().get("structure"):
+        shared = {key: table[key] for key in ("sample_time", "max_lateness", "valid") if key in table}
+        table = {"model": "arx", "na": max(each["na"] for each in found), "nb": 0}
+        if driven := [each for each in found if estimator.inputs and np.any(each["nb"])]:
+            first = np.min([np.add(each["delay"], 0 * np.array(each["nb"])) for each in driven], axis=0)
+            last = np.max([np.add(each["delay"], each["nb"]) for each in driven], axis=0)
+            table |= {"nb": (last - first).tolist(), "delay": first.tolist()}
+        table |= {"forgetting": sorted(each["forgetting"] for each in found)[len(found) // 2], **shared}
+    sized = type(estimator).sized({}, list(estimator.inputs) or 0, list(estimator.outputs))
+    table |= {key: value for key, value in sized.items() if key not in table and key in ("inputs", "outputs")}
+    return "\n".join([f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())])
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    return repr(float(value)) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
