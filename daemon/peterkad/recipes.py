@@ -184,7 +184,7 @@ class Recipe:
         from peterkad.logs.reader import open_log
 
         estimator = None
-        options = ReadOptions(t=start.t, u=start.u, y=start.y)
+        options = ReadOptions(t=start.t, u=start.u, y=start.y, model=self.settings.arguments)
         try:
             with open_log(Path(self.settings.folder, start.log or ""), options) as log:
                 for block in log.blocks():

@@ -25,7 +25,9 @@ def reads_log(command: Callable[..., None]) -> Callable[..., None]:
         inspect.Parameter(
             each.name,
             inspect.Parameter.KEYWORD_ONLY,
-            default=typer.Option(None, f"--{each.name.replace('_', '-')}", **each.metadata),
+            default=typer.Option(
+                None, f"--{each.name.replace('_', '-')}", *["--x"] * (each.name == "u"), **each.metadata
+            ),
             annotation=each.type,
         )
         for each in fields(ReadOptions)
@@ -46,7 +48,9 @@ def with_progress(log: "Log", most_rows: int) -> Iterator["Block"]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()) as bar:
+    with Progress(
+        console=Console(stderr=True), transient=True, redirect_stdout=False, disable=not sys.stderr.isatty()
+    ) as bar:
         task, done = bar.add_task("", total=1.0), 0.0
         for block in log.blocks():
             for start in range(0, len(block.t), most_rows):

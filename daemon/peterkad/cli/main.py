@@ -1,6 +1,7 @@
 """`peterka`: finds the command, runs it, and turns a user's mistake into one plain line."""
 
 import logging
+import signal
 import sys
 from importlib import import_module
 
@@ -21,6 +22,7 @@ def main() -> None:
         app.command(name)(getattr(import_module(f"peterkad.cli.{name}"), name))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("peterka").setLevel(logging.INFO)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that drafts are removed
     try:
         app(prog_name="peterka")
     except UserError as error:

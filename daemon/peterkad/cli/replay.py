@@ -27,10 +27,16 @@ _CELLS_AT_ONCE = 1_000_000
 def replay(
     file: LogFile,
     options: ReadOptions,
-    config: Annotated[Path | None, typer.Option(metavar="TOML", help="Take the model from this config.")] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="TOML", help="Take the model from this config.")
+    ] = None,
     stream: Annotated[str | None, typer.Option(metavar="NAME", help="Which of the config's streams.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="A model with its defaults, such as arx.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="CSV", help="Write each row's predictions; - prints them.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A model with its defaults, such as arx.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Write each row's predictions; - prints them.")
+    ] = None,
     params: Annotated[bool, typer.Option("--params", help="Add the parameters to --out.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="HTML", help="Write a report with plots.")] = None,
 ) -> None:
@@ -67,10 +73,17 @@ def replay(
             from peterkad.report.page import render
 
             page.write(render(log, estimator, scores, outline, found).encode())
-    print(in_words(scores, estimator), found, sep="\n\n", file=sys.stderr if Path("-") in (out, report) else None)
+    print(
+        in_words(scores, estimator),
+        found,
+        sep="\n\n",
+        file=sys.stderr if Path("-") in (out, report) else None,
+    )
 
 
-def _stream_settings(config: Path | None, stream: str | None, model: str | None) -> tuple[str, "StreamSettings"]:
+def _stream_settings(
+    config: Path | None, stream: str | None, model: str | None
+) -> tuple[str, "StreamSettings"]:
     from peterkad.settings import StreamSettings, load_settings
     from peterkad.wire import NAME_RULE, is_name
 
@@ -84,11 +97,15 @@ def _stream_settings(config: Path | None, stream: str | None, model: str | None)
     if stream is None and len(settings.streams) == 1:
         return next(iter(settings.streams.items()))
     if stream is None or (found := settings.stream(stream)) is None:
-        raise UserError(f"choose a stream of {config} with --stream: {', '.join(list(settings.streams)[:50])}")
+        raise UserError(
+            f"choose a stream of {config} with --stream: {', '.join(list(settings.streams)[:50])}"
+        )
     return stream, found
 
 
-def _learn(log: "Log", estimator: "Estimator", table: IO[bytes] | None, params: bool, outline: "Outline | None") -> "Scores":
+def _learn(
+    log: "Log", estimator: "Estimator", table: IO[bytes] | None, params: bool, outline: "Outline | None"
+) -> "Scores":
     from peterka.display import parameter_keys, trace_columns
     from peterkad.logs.writer import write_header, write_rows
     from peterkad.report.scores import Scores

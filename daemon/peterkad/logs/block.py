@@ -50,4 +50,6 @@ class Block(NamedTuple):
         pred, pred_std, dof, y = (spread(flat(a)) for a in (trace.pred, trace.pred_std, trace.dof, trace.y))
         kept = {name: spread(array) for name, array in trace.kept.items()}
         flags = spread(trace.flags, MISSING)
-        return replace(trace, pred=pred, pred_std=pred_std, dof=dof, y=y, flags=flags, kept=kept, index=self.t)
+        return replace(
+            trace, pred=pred, pred_std=pred_std, dof=dof, y=y, flags=flags, kept=kept, index=self.t
+        )

@@ -20,7 +20,9 @@ class ReadOptions:
     t: str | None = _flag("COL", "The time column; DATE,TIME for two; none for evenly spaced rows.")
     u: str | None = _flag("COLS", "The inputs or regressors, by name or position: heater,fan or 2,3.")
     y: str | None = _flag("COLS", "The outputs, by name or position.")
-    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = _flag(None, "Of a numeric time column.")
+    time_unit: Literal["ns", "us", "ms", "s", "min", "h", "d"] | None = _flag(
+        None, "Of a numeric time column."
+    )
     sample_time: float | None = _flag("SECONDS", "Between rows, in place of a time column.")
     date_order: Literal["dmy", "mdy", "ymd"] | None = _flag(None, "Settles a date such as 01/02/2024.")
     timezone: str | None = _flag("ZONE", "Of stamps that name none, such as Europe/Prague.")

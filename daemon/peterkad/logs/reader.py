@@ -67,7 +67,9 @@ class Log:
         self._numbers = {k: NumberReader(table, options.decimal) for k in self._extras.values()}
         for letter, chosen, called in (("u", self._u, self.inputs), ("y", self._y, self.outputs)):
             for at, k in enumerate(chosen):
-                self._numbers[k] = NumberReader(table, options.decimal, options.states(letter, at, called[at]))
+                self._numbers[k] = NumberReader(
+                    table, options.decimal, options.states(letter, at, called[at])
+                )
         self._time = TimeColumn(table, self._t, options) if self._t else None
         self.dated = self._time is not None and self._time.dated
         self.stamped = self._time is not None or options.sample_time is not None

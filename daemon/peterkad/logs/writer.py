@@ -49,7 +49,9 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
         if not direct:
             draft.replace(target)
     except OSError as error:
-        raise (ServiceError if opened else UserError)(f"cannot write {path}: {error.strerror or error}") from None
+        raise (ServiceError if opened else UserError)(
+            f"cannot write {path}: {error.strerror or error}"
+        ) from None
     finally:
         if not direct:
             with suppress(OSError):
@@ -59,7 +61,9 @@ def whole_file(path: Path) -> Iterator[IO[bytes]]:
 def write_header(file: IO[bytes], names: Sequence[str]) -> None:
     """A name that a spreadsheet would take for a formula gets an apostrophe, which makes it text."""
     line = io.StringIO()
-    csv.writer(line, lineterminator="\n").writerow(re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", n) for n in names)
+    csv.writer(line, lineterminator="\n").writerow(
+        re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", n) for n in names
+    )
     file.write(line.getvalue().encode())
 
 

@@ -159,7 +159,13 @@ def _grid(count: int, height: float = 1.7) -> tuple[Figure, list[Any]]:
     figure = Figure((11, height * rows))
     edge = 1 / (height * rows)
     grid = figure.add_gridspec(
-        rows, 3, left=0.075, right=0.985, top=1 - 0.3 * edge, bottom=0.42 * edge, hspace=0.72 / (height - 0.72)
+        rows,
+        3,
+        left=0.075,
+        right=0.985,
+        top=1 - 0.3 * edge,
+        bottom=0.42 * edge,
+        hspace=0.72 / (height - 0.72),
     )
     return figure, [figure.add_subplot(grid[k]) for k in range(count)]
 

@@ -67,8 +67,12 @@ def in_words(scores: Scores, estimator: Estimator) -> str:
     for k, name in enumerate(scores.outputs[:_MOST_PRINTED]):
         verdict = judge(scores, k)
         lines.append(f"{name}: {verdict.grade}. RMS error {figure_text(scores.rms[k], 3)}. {verdict.text}")
-    lines += [f"… and {len(scores.outputs) - _MOST_PRINTED} more outputs"] * (len(scores.outputs) > _MOST_PRINTED)
-    return "\n".join(map(plain, [*lines, *notes(scores, estimator.describe()), "", *estimator.summary().split("\n")]))
+    lines += [f"… and {len(scores.outputs) - _MOST_PRINTED} more outputs"] * (
+        len(scores.outputs) > _MOST_PRINTED
+    )
+    return "\n".join(
+        map(plain, [*lines, *notes(scores, estimator.describe()), "", *estimator.summary().split("\n")])
+    )
 
 
 def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> str:
@@ -84,7 +88,9 @@ def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> s
         table |= {"forgetting": sorted(each["forgetting"] for each in found)[len(found) // 2], **shared}
     sized = type(estimator).sized({}, list(estimator.inputs) or 0, list(estimator.outputs))
     table |= {key: value for key, value in sized.items() if key not in table and key in ("inputs", "outputs")}
-    return "\n".join([f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())])
+    return "\n".join(
+        [f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
+    )
 
 
 def _toml(value: Any) -> str:
