@@ -130,7 +130,9 @@ class Board:
             outputs.add_row(
                 str(k + 1), *map(_number, band), _number(_rms(errors[:, k]), 3), _sparks(sizes[-24:, k])
             )
-        arrays = {key: _floats(estimate[key]) for key in ("theta", "theta_std", "state") if key in estimate}
+        arrays: dict[str, Array] = {
+            key: _floats(estimate[key]) for key in ("theta", "theta_std", "state") if key in estimate
+        }
         if "state_cov" in estimate:
             arrays["state_cov"] = _floats(estimate["state_cov"]).reshape(len(arrays["state"]), -1)
         values, deviations = parameters(arrays) or ((), ())

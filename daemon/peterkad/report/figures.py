@@ -66,8 +66,8 @@ class Figures:
         edges = self._series[low][:, 0, k].repeat(2), self._series[high][:, 1, k].repeat(2)
         # A browser draws nothing of a shape that reaches absurdly far outside the picture.
         bottom, top = panel.get_ylim()
-        edges = np.clip(edges, 2 * bottom - top, 2 * top - bottom)
-        panel.fill_between(self._x, *edges, color=BLUE, alpha=0.2, linewidth=0, **style)
+        near = np.clip(edges, 2 * bottom - top, 2 * top - bottom)
+        panel.fill_between(self._x, *near, color=BLUE, alpha=0.2, linewidth=0, **style)
 
     def predictions(self, k: int, autocorrelation: Array, scored: float) -> Markup:
         figure = Figure((11, 4.6))

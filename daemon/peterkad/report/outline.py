@@ -44,7 +44,7 @@ class Outline:
         if sum(map(len, self._pieces["row"])) > 2 * POINTS:
             self._pieces.update({key: [values] for key, values in self.series().items()})
 
-    def series(self) -> dict[str, Array]:
+    def series(self) -> dict[str, np.ndarray]:
         """[point][lowest, highest][column] by key, and the `flags` of each point."""
         whole = {key: np.concatenate(pieces) for key, pieces in self._pieces.items()}
         starts = np.unique((whole["row"][:, 0, 0] - 1) // self._size, return_index=True)[1]

@@ -79,7 +79,9 @@ def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> s
     """The stream's table. What `Auto` found becomes the smallest ARX model that holds it for every output."""
     table = {"model": settings.model, **settings.arguments}
     if found := estimator.details().get("structure"):
-        shared = {key: table[key] for key in ("sample_time", "max_lateness", "valid") if key in table}
+        shared: dict[str, Any] = {
+            key: table[key] for key in ("sample_time", "max_lateness", "valid") if key in table
+        }
         table = {"model": "arx", "na": max(each["na"] for each in found), "nb": 0}
         if driven := [each for each in found if estimator.inputs and np.any(each["nb"])]:
             first = np.min([np.add(each["delay"], 0 * np.array(each["nb"])) for each in driven], axis=0)
