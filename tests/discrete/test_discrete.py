@@ -89,6 +89,20 @@ def test_words_and_numbers_name_the_states():
     )
 
 
+def test_results_that_are_held_in_any_way_never_change():
+    model, held = Discrete(), []
+    for k in range(40):
+        pred = model.step(None, 1)
+        assert pred.shape == (2,)
+        if k % 5 == 4:
+            pred.shape = (1, 2)
+        elif k % 5 < 3:
+            held.append((k, [pred, pred[:], memoryview(pred)][k % 5]))
+    assert_allclose([pred[1] for _, pred in held], [(k + 2) / (k + 3) for k, _ in held])
+    with pytest.raises(ValueError, match="u must have 0 value"):
+        Discrete(inputs=0).step(1, 1)
+
+
 def test_weights_priors_and_freezing():
     model = Discrete(prior=[9, 1])
     model.run(None, [1, 1, 1], weight=[2, 0.5, 7], learn=[1, 1, 0])

@@ -49,8 +49,8 @@ class Table:
     ) -> "Table":
         """Count the complete rows of a data frame, a map of columns or a list of records.
 
-        `variables` picks the columns and their states; by default all, with the states seen, sorted. Each cell
-        starts with the count `prior`.
+        `variables` picks the columns and their states; by default all, with the states seen, sorted. Each
+        cell starts with the count `prior`.
         """
         columns = _columns(data, variables)
         if variables is None:
@@ -125,7 +125,8 @@ class Table:
                 )
             theirs = theirs.take(_codes(name, states, variables[name]), axis)
         places = [list(variables).index(name) for name in other.variables]
-        values = np.einsum(self.values, [*range(self.values.ndim)], theirs, places, [*range(len(variables))])
+        operands: list[Any] = [self.values, range(self.values.ndim), theirs, places, range(len(variables))]
+        values = np.einsum(*operands)
         return Table(variables, values, [name for name in variables if name not in self.free + other.free])
 
     def bayes(

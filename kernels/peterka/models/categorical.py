@@ -1,8 +1,9 @@
 """What the models of a discrete outcome share: its states, and predictions that are probabilities."""
 
 import math
-from collections.abc import Mapping, Sequence
-from numbers import Real
+import struct
+from collections.abc import Mapping, Sequence, Sized
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ import numpy as np
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
 from peterka.models.base import Estimator
+from peterka.numerics import dirichlet
 from peterka.results import Forecast, Trace
 
 MAX_STATES = 1024
 MAX_CELLS = 1_000_000
+
+_SCALARS = frozenset((int, float, str, bool, np.int64, np.float64))
 
 Choices = int | Sequence[Any]
 
@@ -27,10 +31,11 @@ class States:
         self.labels = tuple(each.item() if isinstance(each, np.generic) else each for each in given)  # type: ignore[union-attr]
         size = checks.whole(f"the number of {name}", len(self.labels), least, MAX_STATES)
         words = all(isinstance(each, str) and each for each in self.labels)
-        numbers = all(isinstance(each, Real) and abs(each) <= checks.LARGEST for each in self.labels)
+        numbers = all(isinstance(each, int | float) and abs(each) <= checks.LARGEST for each in self.labels)
         if not (words or numbers) or len(set(self.labels)) < size:
             raise ValueError(f"{name} must be a count, distinct words or distinct numbers, not {given!r}")
         self._numbers = np.arange(size, dtype=float) if words else np.array(self.labels, dtype=float)
+        self.plain = self.labels == tuple(range(size))
         self.codes: dict[Any, float] = {None: math.nan}
         for keys in (self._numbers.tolist(), self.labels):
             self.codes.update({key: float(code) for code, key in enumerate(keys)})
@@ -52,7 +57,7 @@ class States:
         if values.dtype == object:
             return np.array([self.code(name, value, f" in row {n}") for n, value in enumerate(values)])
         order = np.argsort(self._numbers)
-        plain = np.array_equal(self._numbers, np.arange(len(self)))
+        plain = self.plain or isinstance(self.labels[0], str)
         if plain:
             codes = np.clip(np.rint(values), 0, len(self) - 1)
         else:
@@ -71,6 +76,11 @@ def kinds_of(levels: Any, channels: Sequence[str], usual: Choices | None) -> lis
     if not isinstance(levels, Mapping):
         levels = dict.fromkeys(channels, usual if levels is None else levels)
     given = checks.in_order("levels", levels, channels, usual)
+    if (
+        sum(len(each) if isinstance(each, Sized) else each for each in given if isinstance(each, Sized | int))
+        > MAX_CELLS // 10
+    ):
+        raise ValueError(f"levels may hold at most {MAX_CELLS // 10:,} values in all")
     return [
         None if each is None else States(f"levels of {c}", each)
         for c, each in zip(channels, given, strict=True)
@@ -83,7 +93,7 @@ def _cells(values: Any) -> np.ndarray:
         numeric = all(kind.kind in "fiub" for kind in np.ravel(np.array(values.dtypes, dtype=object)))
         if numeric:
             return values.to_numpy(dtype=np.float64, na_value=np.nan)
-        return np.where(values.isna(), None, values.to_numpy(dtype=object))  # type: ignore[call-overload]
+        return np.array(values.astype(object).where(values.notna(), None), dtype=object)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     try:
@@ -133,17 +143,18 @@ def coded_rows(
     return table
 
 
-def beta_std(mean: Any, count: Any) -> Any:
-    return np.sqrt(mean * (1 - mean) / (count + 1))
+@cache
+def beta_quantile() -> Any:
+    from scipy.special import betaincinv
+
+    return betaincinv
 
 
 def beta_interval(mean: Any, count: Any, level: float = 0.95) -> tuple[Any, Any]:
     """The central credible interval of a probability that rests on `count` trials, prior included."""
-    from scipy.special import betaincinv
-
     tail = (1 - checks.number("level", level, 0, 1 - 1e-15, above=True)) / 2
     events, others = np.maximum(mean * count, 1e-300), np.maximum((1 - mean) * count, 1e-300)
-    return betaincinv(events, others, tail), betaincinv(events, others, 1 - tail)
+    return beta_quantile()(events, others, tail), beta_quantile()(events, others, 1 - tail)
 
 
 class Chances(Forecast):
@@ -170,6 +181,11 @@ class Categorical(Estimator):
         if len(self.outputs) > 1:
             raise ValueError(f"{type(self).__name__} has one output, not {len(self.outputs)}")
 
+    def _set_inputs(self, kinds: Kinds) -> None:
+        self._kinds, self._levels = kinds, np.array([len(kind or ()) for kind in kinds], np.int64)
+        self._plain = all(kind.plain for kind in kinds if kind)
+        self._row, self._pack = np.empty(len(kinds)), struct.Struct(f"{len(kinds)}d").pack_into
+
     @property
     def outcomes(self) -> list[Any]:
         """The outcomes, in the order of their probabilities."""
@@ -192,10 +208,6 @@ class Categorical(Estimator):
     def extras(self) -> Mapping[str, Any]:
         return self._extras
 
-    def _indicators(self, codes: Array | float) -> Array:
-        """Shape (…, 1) to (…, outcomes): 1 for the outcome that came; all NaN for a missing one."""
-        return (codes == np.arange(len(self._outcomes))) + 0 * codes
-
     def _weights(self, rows: Rows) -> Array:
         """Each row's weight, 0 where it is not to be learned; empty if all are 1."""
         if not rows.learn.size:
@@ -203,9 +215,20 @@ class Categorical(Estimator):
         return (rows.learn != 0) * (rows.weight if rows.weight.size else 1.0)
 
     def _input_row(self, u: Any) -> Array:
+        """Scratch memory, where plain numbers take the shortcut."""
+        values = u.tolist() if u.__class__ is np.ndarray else (u,) if u.__class__ in _SCALARS else u
+        if self._plain and values.__class__ in (list, tuple):
+            try:
+                self._pack(self._row, 0, *values)
+                if dirichlet.fits.call(self._row, self._levels):
+                    return self._row
+            except (struct.error, OverflowError):
+                pass
         return coded_row(self.input_key, u, self.inputs, self._kinds)
 
     def _output_row(self, y: Any) -> Array:
+        if y.__class__ in _SCALARS:
+            return np.array([self._outcomes.code(self.outputs[0], y)])
         return coded_row("y", y, self.outputs, [self._outcomes])
 
     def _input_rows(self, U: Any, count: int) -> Array:

@@ -2,14 +2,14 @@
 
 import math
 from functools import cached_property
-from itertools import product
+from itertools import accumulate, product
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
-from peterka.flags import LATE
 from peterka.models.base import Layout, State, prediction_layout
 from peterka.models.categorical import (
     MAX_CELLS,
@@ -18,8 +18,7 @@ from peterka.models.categorical import (
     ChanceTrace,
     Choices,
     States,
-    beta_interval,
-    beta_std,
+    beta_quantile,
     kinds_of,
 )
 from peterka.numerics import clock, dirichlet
@@ -30,7 +29,17 @@ if TYPE_CHECKING:
 
 MAX_DELAY = 1000
 _STREAMED_CELLS = 256  # a larger table is left out of each estimate; `describe` has it
+_SAVED = ("counts", "history", "pred", "expected", "context", "progress", "clock")
 _NAN = math.nan
+_TAILS = np.array([[0.025], [0.975]])
+
+
+def _unshared_references() -> int:
+    array = np.empty(0)
+    return getrefcount(array)
+
+
+_UNSHARED = _unshared_references()  # differs between versions of Python
 
 
 class Discrete(Categorical):
@@ -67,7 +76,7 @@ class Discrete(Categorical):
         kinds = kinds_of(levels, self.inputs, size)
         # With nb = 0 the inputs play no part, and the kernel does not see them.
         self._used = used = len(self.inputs) if nb else 0
-        self._kinds = kinds if used else [None] * len(self.inputs)
+        self._set_inputs(kinds if used else [None] * len(self.inputs))
         self._lags = [(age, 0) for age in range(1, na + 1)]
         self._lags += [(age, 1 + j) for age in range(delay, delay + nb) for j in range(used)]
         channels, states = (*self.outputs, *self.inputs), [self._outcomes, *filter(None, kinds)]
@@ -78,74 +87,87 @@ class Discrete(Categorical):
         if math.prod(sizes) * size > MAX_CELLS:
             raise ValueError(f"the table would have over {MAX_CELLS:,} cells; lower na, nb or the levels")
         depth = 1 + max((age for age, _ in self._lags), default=0)
-        self._lay_out(
+        direct, forget_all = used > 0 and delay == 0, not checks.switch("safeguards", safeguards)
+        starts = self._lay_out(
             pred=np.zeros(size + 1),
             expected=np.full(size + 1, np.nan),
             history=np.full((depth, 1 + used), np.nan),
-            places=np.array([age * (1 + used) + c for age, c in self._lags]),
-            levels=np.array(sizes),
             inbox=np.zeros(max(used, 1)),
             prior=_prior_counts(prior, math.prod(sizes), size),
             counts=np.zeros((math.prod(sizes), size)),
         )
-        self._slab[: dirichlet.FLAGS] = (
-            *(size, used, len(sizes), depth, used > 0 and delay == 0),
-            checks.number("forgetting", forgetting, 0, 1, above=True),
-            not checks.switch("safeguards", safeguards),
-        )
+        lag_list = [each for age, c in self._lags for each in (age * (1 + used) + c, len(states[c]))]
+        plan = size, used, len(sizes), depth, direct, forget_all, *starts, *lag_list
+        self._plan = np.array(plan, np.uint32)
+        self._slab[dirichlet.FORGETTING] = checks.number("forgetting", forgetting, 0, 1, above=True)
+        self._slab[dirichlet.LARGEST_INPUT] = checks.LARGEST if self.inputs else -1
+        self._slab[dirichlet.CONTEXT] = _NAN if sizes else 0
         if sample_time is not None:
             period = checks.number("sample_time", sample_time, above=True)
             self._parts["clock"][[clock.PERIOD, clock.GIVEN]] = period, 1
         mean_prior = self._parts["prior"].mean(axis=0)
         self._parts["pred"][:] = *mean_prior / mean_prior.sum(), mean_prior.sum()
         self._pred = self._parts["pred"][:size]
-        self._y_codes = self._outcomes.codes
-        self._u_codes = {} if used > 1 else states[1].codes if used else {None: _NAN}
+        self._estimate = np.empty(sum(math.prod(shape) for _, shape in self.layout()))
+        self._band = self._estimate[2 * size : 4 * size].reshape(2, size)
+        self._spare, self._lent = np.empty(size), np.empty(size)
+        # `step` has a shortcut for at most one input, when the values are their own codes.
+        self._one_code = len(self.inputs) <= 1 and self._plain and self._outcomes.plain
         self._step: Any = self._first_step
+        self.frozen = False
 
-    def _lay_out(self, **parts: Array) -> None:
+    def _lay_out(self, **parts: Array) -> list[int]:
+        """Put the parts in one slab. Returns where each starts."""
         ordered = [parts[name] for name in dirichlet.PARTS]
         slab = self._slab = np.concatenate([np.zeros(dirichlet.HEADER), *map(np.ravel, ordered)])
+        starts = list(accumulate((part.size for part in ordered[:-1]), initial=dirichlet.HEADER))
         self._parts = {
-            "progress": slab[dirichlet.FLAGS : dirichlet.PRED],
-            "clock": slab[dirichlet.CLOCK : dirichlet.HEADER],
+            name: slab[start : start + part.size].reshape(part.shape)
+            for name, start, part in zip(dirichlet.PARTS, starts, ordered, strict=True)
         }
-        start = dirichlet.HEADER
-        for slot, (name, part) in enumerate(zip(dirichlet.PARTS, ordered, strict=True), dirichlet.PRED):
-            slab[slot], self._parts[name] = start, slab[start : start + part.size].reshape(part.shape)
-            start += part.size
+        self._parts["context"] = slab[dirichlet.CONTEXT : dirichlet.FLAGS]
+        self._parts["progress"] = slab[dirichlet.FLAGS : dirichlet.CLOCK]
+        self._parts["clock"] = slab[dirichlet.CLOCK : dirichlet.HEADER]
+        return starts
 
-    def _first_step(self, slab: Array, u: float, y: float) -> None:
+    def _first_step(self, *arguments: Any) -> bool:
         self._step = dirichlet.step.call
-        self._step(slab, u, y)
+        return self._step(*arguments)
 
     def step(self, u: Any, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> Any:
         """Learn from one sample, and return the probabilities of the next outcome."""
-        if t is None and weight is None and learn and not self.frozen:
+        if self._one_code and t is None and weight is None and learn and not self.frozen:
+            # A new array costs as much as all the rest, so one that the caller has let go of is used again.
+            pred, kernel = self._spare, self._step
+            self._spare = self._lent
+            if getrefcount(pred) > _UNSHARED or pred.ndim != 1:
+                pred = np.empty(len(self._pred))
+            self._lent = pred
             try:
-                self._step(self._slab, self._u_codes[u], self._y_codes[y])
-                return self._pred.copy()
-            except (KeyError, TypeError):
+                # The plus signs turn text away, which the kernel's wrapper would read as a number.
+                if kernel(self._plan, self._slab, _NAN if u is None else +u, +y, pred):
+                    return pred
+            except (TypeError, OverflowError):
                 pass
-        return super().step(u, y, t, weight, learn)
+        return Categorical.step(self, u, y, t, weight, learn)
 
     def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
         if u is not None and self._used:
             self._parts["inbox"][:] = u
         outcome = _NAN if y is None else y[0]
-        dirichlet.take.call(self._slab, u is not None, outcome, y is not None, t, weight * learn)
+        dirichlet.take.call(self._plan, self._slab, u is not None, outcome, y is not None, t, weight * learn)
 
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
-        count, weights = len(rows.y), self._weights(rows)
-        expected, flags = np.empty((count, len(self._pred) + 1)), np.empty(count, np.uint16)
+        count = len(rows.y)
+        results, flags = np.empty((4, count, len(self._pred))), np.empty(count, np.uint16)
+        given = rows.u, rows.y, rows.t, self._weights(rows), results.swapaxes(0, 1), flags
         kept = {name: np.empty((count, *self._parts["counts"].T.shape)) for name in keep}
         for part in (slice(n, n + 1) for n in range(count)) if keep else [slice(None)]:
-            given = rows.u, rows.y, rows.t, weights, expected, flags
-            dirichlet.run.call(self._slab, *(each[part] for each in given))
-            for name in keep:
-                kept[name][part] = self._posterior()[name]
-        pred, dof = expected[:, :-1], np.repeat(expected[:, -1:], len(self._pred), axis=1)
-        return ChanceTrace(pred, beta_std(pred, dof), dof, self._indicators(rows.y), flags, kept)
+            dirichlet.run.call(self._plan, self._slab, *(each[part] for each in given))
+            for name, values in self._posterior().items() if keep else ():
+                if name in kept:
+                    kept[name][part] = values
+        return ChanceTrace(results[0], results[1], results[2], results[3], flags, kept)
 
     def _input_rows(self, U: Any, count: int) -> Array:
         return np.empty((count, 0)) if U is None and not self._used else super()._input_rows(U, count)
@@ -165,7 +187,7 @@ class Discrete(Categorical):
         return Chances(*chain_forecast(prior, counts, history[: len(self._lags) - lags.shape[1], 0], lags))
 
     def compile(self) -> None:
-        _ = dirichlet.step.call, dirichlet.take.call, dirichlet.run.call
+        _ = dirichlet.step.call, dirichlet.take.call, dirichlet.run.call, dirichlet.fits.call
         self.estimate()
 
     @cached_property
@@ -206,47 +228,42 @@ class Discrete(Categorical):
         return Table(variables | outcome, self._posterior()["theta"].T.ravel(), given=list(variables))
 
     def _posterior(self) -> dict[str, Array]:
-        cells = (self._parts["prior"] + self._parts["counts"]).T
-        total = cells.sum(axis=0)
-        return {"theta": cells / total, "theta_std": beta_std(cells / total, total)}
+        counts = self._parts["counts"]
+        values = np.empty(6 * len(self._pred) + 2 * counts.size)
+        dirichlet.estimate.call(self._plan, self._slab, values)
+        theta, theta_std = values[6 * len(self._pred) :].reshape(2, *counts.T.shape)
+        return {"theta": theta, "theta_std": theta_std}
 
     def _keepable(self) -> tuple[str, ...]:
         return ("theta", "theta_std")
 
-    def _streamed(self) -> tuple[str, ...]:
-        return self._keepable() if self._parts["counts"].size <= _STREAMED_CELLS else ()
-
     def layout(self, covariance: bool = True) -> Layout:
-        shape = self._parts["counts"].T.shape
-        return (*prediction_layout(len(self._pred)), *((key, shape) for key in self._streamed()))
+        table = self._parts["counts"].T
+        streamed = self._keepable() if table.size <= _STREAMED_CELLS else ()
+        return (*prediction_layout(len(table)), *((key, table.shape) for key in streamed))
 
     def estimate(self, covariance: bool = True) -> Array:
-        parts, pred = self._parts, self._pred
-        count = parts["pred"][-1]
-        unjudged = self.flag_bits & LATE or (self._slab[dirichlet.AWAITING] and self._slab[dirichlet.DIRECT])
-        error = self._indicators(_NAN if unjudged else parts["history"][0, 0]) - parts["expected"][:-1]
-        table = self._posterior().values() if self._streamed() else ()
-        band = beta_interval(pred, count)
-        return np.concatenate(
-            [pred, beta_std(pred, count), *band, np.full(len(pred), count), error, *table], None
-        )
+        dirichlet.estimate.call(self._plan, self._slab, self._estimate)
+        self._band[:] = beta_quantile()(self._band[0], self._band[1], _TAILS)
+        return self._estimate
 
     def describe(self) -> dict[str, Any]:
         return {**self.details(), **self.values(), **self._posterior(), "counts": self.counts}
 
     def _get_state(self) -> State:
-        saved = ("counts", "history", "pred", "expected", "progress", "clock")
-        return {name: self._parts[name].copy() for name in saved}
+        return {name: self._parts[name].copy() for name in _SAVED}
 
     def _set_state(self, state: State) -> None:
-        # The kernel indexes by the history and the flags, so neither may be trusted.
+        # The kernel indexes by the history and the context, so neither may be trusted.
         for column, kind in zip(state["history"].T, [self._outcomes, *self._kinds], strict=False):
-            if kind is not None and not np.isin(column[~np.isnan(column)], np.arange(len(kind))).all():
+            if kind and not all(value != value or value in range(len(kind)) for value in column.tolist()):
                 raise ValueError("the state's history holds a value that this model does not have")
-        for name in ("counts", "progress"):
-            if not (np.isfinite(state[name]) & (state[name] >= 0)).all():
+        if not (np.isnan(state["context"][0]) or 0 <= state["context"][0] <= len(self._parts["counts"]) - 1):
+            raise ValueError("the state's context is not in this model's table")
+        for name, most in (("counts", 1e300), ("progress", checks.LARGEST)):
+            if not ((state[name] >= 0) & (state[name] <= most)).all():
                 raise ValueError(f"the state's {name!r} must be finite and not negative")
-        for name in self._get_state():
+        for name in _SAVED:
             self._parts[name][:] = state[name]
 
 

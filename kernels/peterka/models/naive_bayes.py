@@ -1,7 +1,6 @@
 """A classifier that learns online, from Gaussian and categorical features."""
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from peterka import checks
 from peterka.checks import Array, Channels, Rows
 from peterka.models.base import Layout, State, prediction_layout
 from peterka.models.categorical import MAX_CELLS, Categorical, ChanceTrace, Choices, kinds_of
-from peterka.numerics import naive_bayes
+from peterka.numerics import dirichlet, naive_bayes
 from peterka.results import Trace
 
 
@@ -38,7 +37,7 @@ class NaiveBayes(Categorical):
     ) -> None:
         self._set_output(outcomes, outputs)
         self.inputs = self._names = checks.channel_names("inputs", inputs, "x", 1)
-        self._kinds = kinds_of(levels, self.inputs, None)
+        self._set_inputs(kinds_of(levels, self.inputs, None))
         self._settings = np.array(
             [
                 checks.number("prior", prior, 1e-12),
@@ -46,7 +45,7 @@ class NaiveBayes(Categorical):
                 checks.switch("safeguards", safeguards),
             ]
         )
-        sizes = [len(kind or ()) for kind in self._kinds]
+        sizes = self._levels.tolist()
         *starts, width = np.cumsum([1, *(1 + (size or 2) for size in sizes)])
         if width * len(self._outcomes) > MAX_CELLS:
             raise ValueError(f"the classes and features need over {MAX_CELLS:,} cells")
@@ -61,7 +60,7 @@ class NaiveBayes(Categorical):
 
     def predict(self, x: Any) -> Array:
         """The class probabilities of one x, or of each row of a table. Changes nothing."""
-        if np.ndim(np.asarray(x, dtype=object) if isinstance(x, list) else x) < 2 and not _is_records(x):
+        if not _is_table(x):
             chances = np.empty(len(self._pred))
             naive_bayes.take.call(*self._arrays, self._input_row(x), math.nan, 0.0, chances)
             return chances
@@ -89,8 +88,11 @@ class NaiveBayes(Categorical):
         pred, flags = self._classify(rows.u, rows.y, self._weights(rows))
         if len(pred):
             self._pred[:], self._outcome, self._flags = pred[-1], rows.y[-1, 0], int(flags[-1])
-        unknown = np.full(pred.shape, np.nan)
-        return ChanceTrace(pred, unknown, unknown.copy(), self._indicators(rows.y), flags)
+        pred_std, dof = np.full((2, *pred.shape), np.nan)
+        return ChanceTrace(pred, pred_std, dof, (rows.y == np.arange(pred.shape[1])) + 0 * rows.y, flags)
+
+    def compile(self) -> None:
+        _ = naive_bayes.take.call, naive_bayes.run.call, dirichlet.fits.call
 
     def _keepable(self) -> tuple[str, ...]:
         return ()
@@ -109,7 +111,10 @@ class NaiveBayes(Categorical):
 
     def estimate(self, covariance: bool = True) -> Array:
         values = np.full((6, len(self._pred)), np.nan)
-        values[0], values[-1] = self._pred, self._indicators(self._outcome) - self._pred
+        values[0] = self._pred
+        if 0 <= self._outcome < len(self._pred):
+            values[-1] = -self._pred
+            values[-1, int(self._outcome)] += 1
         return values.ravel()
 
     def describe(self) -> dict[str, Any]:
@@ -140,12 +145,15 @@ class NaiveBayes(Categorical):
         }
 
     def _set_state(self, state: State) -> None:
-        if not all(np.isfinite(state[name]).all() for name in ("statistics", "wild_run", "flags")):
-            raise ValueError("the state's statistics must be finite")
+        counters = np.append(state["wild_run"], state["flags"])
+        if not (np.isfinite(state["statistics"]).all() and ((counters >= 0) & (counters < 2**62)).all()):
+            raise ValueError("the state's statistics must be finite, and its counters not negative")
         self._stats[:], self._pred[:] = state["statistics"], state["pred"]
         self._features[naive_bayes.WILD_RUN] = state["wild_run"]
         self._outcome, self._flags = float(state["outcome"]), int(state["flags"])
 
 
-def _is_records(x: Any) -> bool:
-    return isinstance(x, list) and bool(x) and isinstance(x[0], Mapping)
+def _is_table(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return bool(x) and hasattr(x[0], "__len__") and not isinstance(x[0], str)
+    return len(getattr(x, "shape", ())) > 1

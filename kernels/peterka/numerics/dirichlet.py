@@ -2,8 +2,8 @@
 
     P(y = k | context c) = (prior[c, k] + counts[c, k]) / Σj (prior[c, j] + counts[c, j])
 
-Outcomes and inputs arrive as codes 0, 1, …, or NaN for missing. A slab is the header below, the clock,
-and the parts whose starts the header holds.
+Outcomes and inputs arrive as codes 0, 1, …, or NaN for missing. `plan` holds the sizes and where each part of
+`slab` starts. It is unsigned, so that no index needs a test for being negative.
 """
 
 import math
@@ -13,165 +13,218 @@ from peterka.flags import GAP, LATE, MISSING, STARVED, WARMUP
 from peterka.numerics.clock import CLOCK_FIELDS, LAST, tick
 from peterka.numerics.jit import entry, inline, kernel
 
-OUTCOMES, INPUTS, LAGS, DEPTH, DIRECT, FORGETTING, FORGET_ALL = range(7)
-PROGRESS_FIELDS = (
-    "flags",
-    "samples",
-    "awaiting_input",  # y(t) has come and u(t) has not
-    "sample_weight",  # of the current sample; 0 if it is not to be learned
-    "unusable_run",  # outcomes in a row that lacked a lag
-)
-FLAGS, SAMPLES, AWAITING, WEIGHT, UNUSABLE = range(7, 12)
+# The plan: these fields, then each lag's place in the history and its levels.
+OUTCOMES, INPUTS, LAGS, DEPTH, DIRECT, FORGET_ALL = range(6)
 PARTS = (
     "pred",  # the next outcome's probabilities, then the count behind them
     "expected",  # the same for the current outcome, from before it was learned
     "history",  # [age][y, inputs…]; age 0 is the current sample
-    "places",  # per lag, its position in the history
-    "levels",  # per lag, how many values it takes
     "inbox",  # the inputs of the sample that is being passed in
     "prior",  # [context][outcome]
     "counts",  # [context][outcome]
 )
-PRED, EXPECTED, HISTORY, PLACES, LEVELS, INBOX, PRIOR, COUNTS = range(12, 20)
-CLOCK = 20
+PRED, EXPECTED, HISTORY, INBOX, PRIOR, COUNTS, LAG_LIST = range(6, 13)
+
+# The slab: these fields, the clock, then the parts.
+FORGETTING = 0
+LARGEST_INPUT = 1  # negative for a model that has none
+CONTEXT = 2  # of the next sample; NaN if a lag is missing
+FLAGS = 3
+SAMPLES = 4
+AWAITING = 5  # y(t) has come and u(t) has not
+WEIGHT = 6  # of the current sample; 0 if it is not to be learned
+UNUSABLE = 7  # outcomes in a row that lacked a lag
+CLOCK = 8
 HEADER = CLOCK + len(CLOCK_FIELDS)
 
 _STARVING = 100
 
 
 @inline
-def _lag(slab: Any, j: int, ahead: bool) -> float:
+def _lag(plan: Any, slab: Any, j: int, ahead: bool) -> float:
     """Lag j of the current sample or of the next, whose own input is taken as held."""
-    place, width = int(slab[int(slab[PLACES]) + j]), int(slab[INPUTS]) + 1
-    return slab[int(slab[HISTORY]) + (place - width if ahead and place >= width else place)]
+    place, width = plan[LAG_LIST + 2 * j], plan[INPUTS] + 1
+    return slab[plan[HISTORY] + (place - width if ahead and place >= width else place)]
 
 
 @inline
-def _predict(slab: Any, ahead: bool, out: Any) -> float:
-    """Write the probabilities and their count to `out`. Returns the context, NaN if a lag is missing."""
-    size, levels, context = int(slab[OUTCOMES]), slab[int(slab[LEVELS]) :], 0.0
-    for j in range(int(slab[LAGS])):
-        context = context * levels[j] + _lag(slab, j, ahead)
+def _predict(plan: Any, slab: Any, ahead: bool) -> float:
+    """Fill `pred`, or `expected`. Returns the context."""
+    size, out, context, total = plan[OUTCOMES], plan[PRED if ahead else EXPECTED], 0.0, 0.0
+    for j in range(plan[LAGS]):
+        context = context * plan[LAG_LIST + 2 * j + 1] + _lag(plan, slab, j, ahead)
     if context == context:
-        prior, counts, row = slab[int(slab[PRIOR]) :], slab[int(slab[COUNTS]) :], int(context) * size
+        row = int(context) * size
         for k in range(size):
-            out[k] = prior[row + k] + counts[row + k]
+            slab[out + k] = cell = slab[plan[PRIOR] + row + k] + slab[plan[COUNTS] + row + k]
+            total += cell
     else:
-        _pool(slab, ahead, out)
-    total = 0.0
+        total = _pool(plan, slab, ahead, slab[out : out + size])
     for k in range(size):
-        total += out[k]
-    for k in range(size):
-        out[k] /= total
-    out[size] = total
+        slab[out + k] /= total
+    slab[out + size] = total
     return context
 
 
 @kernel
-def _pool(slab: Any, ahead: bool, out: Any) -> None:
-    """The counts of all contexts that agree with the known lags, plus their mean prior."""
-    size, levels, matches = int(slab[OUTCOMES]), slab[int(slab[LEVELS]) :], 1
-    prior, counts = slab[int(slab[PRIOR]) :], slab[int(slab[COUNTS]) :]
-    for j in range(int(slab[LAGS])):
-        if math.isnan(_lag(slab, j, ahead)):
-            matches *= int(levels[j])
+def _pool(plan: Any, slab: Any, ahead: bool, out: Any) -> float:
+    """The counts of all contexts that agree with the known lags, plus their mean prior. Returns the sum."""
+    size, matches, total = len(out), 1, 0.0
+    for j in range(plan[LAGS]):
+        if math.isnan(_lag(plan, slab, j, ahead)):
+            matches *= plan[LAG_LIST + 2 * j + 1]
     for k in range(size):
         out[k] = 0.0
     for match in range(matches):
         context, rest = 0, match
-        for j in range(int(slab[LAGS])):
-            value, base = _lag(slab, j, ahead), int(levels[j])
+        for j in range(plan[LAGS]):
+            value, levels = _lag(plan, slab, j, ahead), plan[LAG_LIST + 2 * j + 1]
             if math.isnan(value):
-                value, rest = rest % base, rest // base
-            context = context * base + int(value)
+                value, rest = rest % levels, rest // levels
+            context = context * levels + int(value)
         for k in range(size):
-            out[k] += prior[context * size + k] / matches + counts[context * size + k]
+            cell = context * size + k
+            out[k] += slab[plan[PRIOR] + cell] / matches + slab[plan[COUNTS] + cell]
+    for k in range(size):
+        total += out[k]
+    return total
 
 
 @inline
-def _learn(slab: Any) -> None:
-    context, y = _predict(slab, False, slab[int(slab[EXPECTED]) :]), slab[int(slab[HISTORY])]
+def _learn(plan: Any, slab: Any, foreseen: bool) -> None:
+    """`foreseen` says that the last prediction was made for this very context."""
+    size, y, counts = plan[OUTCOMES], slab[plan[HISTORY]], plan[COUNTS]
+    if foreseen:
+        context = slab[CONTEXT]
+        for k in range(size + 1):
+            slab[plan[EXPECTED] + k] = slab[plan[PRED] + k]
+    else:
+        context = _predict(plan, slab, False)
     if y != y or slab[WEIGHT] == 0:
         return
     if context != context:
         slab[UNUSABLE] += 1
-        if slab[UNUSABLE] >= _STARVING + slab[DEPTH]:
+        if slab[UNUSABLE] >= _STARVING + plan[DEPTH]:
             slab[FLAGS] = int(slab[FLAGS]) | STARVED
         return
     slab[UNUSABLE] = 0.0
-    size, counts, forgetting = int(slab[OUTCOMES]), slab[int(slab[COUNTS]) :], slab[FORGETTING]
-    row = int(context) * size
+    row, forgetting = counts + int(context) * size, slab[FORGETTING]
     if forgetting < 1:
-        first, end = (0, len(counts)) if slab[FORGET_ALL] else (row, row + size)
+        first, end = (int(counts), len(slab)) if plan[FORGET_ALL] else (row, row + size)
         for cell in range(first, end):
             # Subnormal numbers would slow every later sample.
-            counts[cell] = counts[cell] * forgetting if counts[cell] > 1e-290 else 0.0
-    counts[row + int(y)] += slab[WEIGHT]
+            slab[cell] = slab[cell] * forgetting if slab[cell] > 1e-290 else 0.0
+    slab[row + int(y)] += slab[WEIGHT]
+
+
+@kernel
+def _learn_with_held_input(plan: Any, slab: Any) -> None:
+    _learn(plan, slab, False)
 
 
 @inline
-def _begin(slab: Any, t: float) -> bool:
-    """Move on to a new sample, with y missing and u held. False if its stamp is refused."""
-    depth, width, history = int(slab[DEPTH]), int(slab[INPUTS]) + 1, slab[int(slab[HISTORY]) :]
-    steps = tick(slab[CLOCK:HEADER], t) if depth > 1 else 1.0
-    if steps == 0:
-        slab[FLAGS] = LATE
-        return False
-    if slab[AWAITING] and slab[DIRECT]:
-        _learn(slab)
-    for _ in range(int(min(steps, depth))):
-        for place in range(depth * width - 1, width - 1, -1):
-            history[place] = history[place - width]
-        history[0] = math.nan
-    slab[SAMPLES] += 1
-    slab[FLAGS] = (GAP if steps > 1 else 0) | (WARMUP if slab[SAMPLES] < depth else 0)
-    return True
-
-
-@inline
-def _sample(slab: Any, u: Any, has_u: bool, y: float, has_y: bool, t: float, weight: float) -> bool:
-    completes = not has_y and slab[AWAITING] != 0 and (t != t or slab[DEPTH] == 1 or t == slab[CLOCK + LAST])
-    if not completes and not _begin(slab, t):
-        return False
-    history, missing = slab[int(slab[HISTORY]) :], False
+def _sample(plan: Any, slab: Any, has_u: bool, y: float, has_y: bool, t: float, weight: float) -> bool:
+    """Take a sample, or one half of it, and predict the next. False if its stamp is refused."""
+    depth, width, history, direct = plan[DEPTH], plan[INPUTS] + 1, plan[HISTORY], plan[DIRECT] != 0
+    completes = not has_y and slab[AWAITING] != 0 and (t != t or depth == 1 or t == slab[CLOCK + LAST])
+    steps, flags = 1.0, int(slab[FLAGS])
     if not completes:
-        history[0], slab[WEIGHT], missing = y, weight, y != y
+        steps = tick(slab[CLOCK:HEADER], t) if depth > 1 else 1.0
+        if steps == 0:
+            slab[FLAGS] = LATE
+            return False
+        if direct and slab[AWAITING]:
+            _learn_with_held_input(plan, slab)
+        for _ in range(int(min(steps, depth))):
+            for place in range(history + depth * width - 1, history + width - 1, -1):
+                slab[place] = slab[place - width]
+            slab[history] = math.nan  # and the inputs are held
+        slab[history], slab[WEIGHT] = y, weight
+        slab[SAMPLES] += 1
+        flags = GAP * (steps > 1) | WARMUP * (slab[SAMPLES] < depth) | MISSING * (y != y)
     if has_u:
-        for channel in range(int(slab[INPUTS])):
-            history[channel + 1] = u[channel]
-            missing |= math.isnan(u[channel])
-    if missing:
-        slab[FLAGS] = int(slab[FLAGS]) | MISSING
-    slab[AWAITING] = not has_u
-    if has_u if slab[DIRECT] else not completes:
-        _learn(slab)
+        for channel in range(plan[INPUTS]):
+            slab[history + 1 + channel] = u = slab[plan[INBOX] + channel]
+            flags |= MISSING * (u != u)
+    slab[FLAGS], slab[AWAITING] = flags, not has_u
+    if has_u if direct else not completes:
+        _learn(plan, slab, steps == 1 and not direct)
+    slab[CONTEXT] = _predict(plan, slab, True)
     return True
 
 
-@entry("none(f8[::1], f8, f8)")
-def step(slab: Any, u: float, y: float) -> None:
-    """A whole sample with at most one input, and no stamp or weight."""
-    inbox = slab[int(slab[INBOX]) :]
-    inbox[0] = u
-    _sample(slab, inbox, True, y, True, math.nan, 1.0)
-    _predict(slab, True, slab[int(slab[PRED]) :])
+@inline
+def _is_code(value: float, levels: int) -> bool:
+    return value != value or (0 <= value < levels and value == int(value))
 
 
-@entry("none(f8[::1], b1, f8, b1, f8, f8)")
-def take(slab: Any, has_u: bool, y: float, has_y: bool, t: float, weight: float) -> None:
-    """A sample, or one half of it. Its inputs are in the inbox."""
-    _sample(slab, slab[int(slab[INBOX]) :], has_u, y, has_y, t, weight)
-    _predict(slab, True, slab[int(slab[PRED]) :])
+@entry("b1(f8[::1], i8[::1])")
+def fits(row: Any, levels: Any) -> bool:
+    """Whether each value is a code below its channel's levels or, where those are 0, a number in range."""
+    valid = True
+    for j in range(len(row)):
+        valid &= _is_code(row[j], levels[j]) if levels[j] else not abs(row[j]) > 1e100
+    return valid
 
 
-@entry("none(f8[::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], f8[:, ::1], u2[::1])", nogil=True)
-def run(slab: Any, U: Any, Y: Any, t: Any, weight: Any, expected: Any, flags: Any) -> None:
-    """Whole samples. `t` and `weight` may be empty; `expected` gets a row like the part of that name."""
-    own = slab[int(slab[EXPECTED]) :]
+@entry("b1(u4[::1], f8[::1], f8, f8, f8[::1])")
+def step(plan: Any, slab: Any, u: float, y: float, pred: Any) -> bool:
+    """A whole sample with no stamp or weight; u is its only input. False, with no change, for a bad code."""
+    slab[plan[INBOX]] = u
+    known_input = plan[INPUTS] == 0 or _is_code(u, plan[LAG_LIST + 2 * plan[LAGS] - 1])
+    if abs(u) > slab[LARGEST_INPUT] or not (known_input and _is_code(y, plan[OUTCOMES])):
+        return False
+    _sample(plan, slab, True, y, True, math.nan, 1.0)
+    for k in range(plan[OUTCOMES]):
+        pred[k] = slab[plan[PRED] + k]
+    return True
+
+
+@entry("none(u4[::1], f8[::1], b1, f8, b1, f8, f8)")
+def take(plan: Any, slab: Any, has_u: bool, y: float, has_y: bool, t: float, weight: float) -> None:
+    """A checked sample, or one half of it. Its inputs are in the inbox."""
+    _sample(plan, slab, has_u, y, has_y, t, weight)
+
+
+@entry("none(u4[::1], f8[::1], f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], f8[:, :, :], u2[::1])", nogil=True)
+def run(plan: Any, slab: Any, U: Any, Y: Any, t: Any, weight: Any, trace: Any, flags: Any) -> None:
+    """Checked samples; `t` and `weight` may be empty. `trace` is [row][pred, pred_std, dof, y][outcome]."""
+    size, expected = plan[OUTCOMES], plan[EXPECTED]
     for n in range(len(Y)):
-        stamp = t[n] if len(t) else math.nan
-        taken = _sample(slab, U[n], True, Y[n, 0], True, stamp, weight[n] if len(weight) else 1.0)
-        for k in range(expected.shape[1]):
-            expected[n, k] = own[k] if taken else math.nan
+        for channel in range(plan[INPUTS]):
+            slab[plan[INBOX] + channel] = U[n, channel]
+        y, stamp = Y[n, 0], t[n] if len(t) else math.nan
+        taken = _sample(plan, slab, True, y, True, stamp, weight[n] if len(weight) else 1.0)
+        count = slab[expected + size] if taken else math.nan
+        for k in range(size):
+            trace[n, 0, k] = chance = slab[expected + k] + 0 * count
+            trace[n, 1, k], trace[n, 2, k], trace[n, 3, k] = _std(chance, count), count, (y == k) + 0 * y
         flags[n] = int(slab[FLAGS])
-    _predict(slab, True, slab[int(slab[PRED]) :])
+
+
+@inline
+def _std(chance: float, count: float) -> float:
+    return math.sqrt(chance * (1 - chance) / (count + 1))
+
+
+@entry("none(u4[::1], f8[::1], f8[::1])")
+def estimate(plan: Any, slab: Any, out: Any) -> None:
+    """pred, pred_std, the Beta's shapes in place of lo and hi, dof, error; the tables if they fit."""
+    size, y = plan[OUTCOMES], slab[plan[HISTORY]]
+    if int(slab[FLAGS]) & LATE or (slab[AWAITING] and plan[DIRECT]):
+        y = math.nan
+    count = slab[plan[PRED] + size]
+    for k in range(size):
+        out[k] = chance = slab[plan[PRED] + k]
+        out[size + k], out[4 * size + k] = _std(chance, count), count
+        out[2 * size + k], out[3 * size + k] = max(chance * count, 1e-300), max((1 - chance) * count, 1e-300)
+        out[5 * size + k] = (y == k) + 0 * y - slab[plan[EXPECTED] + k]
+    contexts = (len(out) // size - 6) // 2
+    for context in range(contexts):
+        prior, counts, count = plan[PRIOR] + context * size, plan[COUNTS] + context * size, 0.0
+        for k in range(size):
+            count += slab[prior + k] + slab[counts + k]
+        for k in range(size):
+            at = 6 * size + k * contexts + context
+            out[at] = (slab[prior + k] + slab[counts + k]) / count
+            out[at + size * contexts] = _std(out[at], count)
