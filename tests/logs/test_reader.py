@@ -158,9 +158,14 @@ def test_a_doubtful_date_is_settled_by_a_flag_or_by_a_later_row(read, monkeypatc
 def test_bad_cells_and_lines_are_missing_and_told_by_line(read):
     table, log = read(CLEAN + '4,Bad,1\n5,2\n6,1,2,3\n\nx,1,2\n8,inf,\n9,"1,2\n10,3,4\nTotal,9,9\n')
     lost = [NAN] * 3
-    expected = [*ROWS, [4, NAN, 1], lost, lost, lost, [8, NAN, NAN], [9, 1, 2], [10, 3, 4], lost]
+    expected = [*ROWS, [4, NAN, 1], lost, lost, lost, [8, NAN, NAN], [9, 1, 2], [10, 3, 4]]
     np.testing.assert_array_equal(table, expected)
     assert sorted(int(re.match(r"line (\d+)", text)[1]) for text in log.messages) == [6, 7, 8, 10, 11, 14]
+
+
+def test_a_bad_cell_in_the_first_row_does_not_make_it_a_header(read):
+    table, log = read("Bad,5\n1,6\n2,7\n3,8\n", u="1", y="2")
+    assert (table[:, 2].tolist(), log.messages[0][:7]) == ([5, 6, 7, 8], "line 1:")
 
 
 def test_many_bad_cells_do_not_flood_the_terminal(read):
@@ -193,6 +198,7 @@ def test_columns_go_by_name_or_position(read):
         ("t,u,y\n0,1,a\n1,2,b\n2,3,c\n", {}, '"y" has no numbers'),
         ("t\ty\n0\t1,002\n1\t998\n2\t1,004\n", {}, "--decimal"),
         ("Day,y\n31-00:00,1\n31-01:00,2\n", {"t": "Day", "y": "y"}, "--t none"),
+        ("Time,y\n0 ms,1\n20 ms,2\n40 ms,3\n", {}, "--t none"),
         (CLEAN, {"encoding": "klingon"}, "--encoding"),
         (CLEAN, {"sep": ";;"}, "--sep"),
         (CLEAN, {"skip": 9}, "empty after line 9"),

@@ -14,6 +14,7 @@ _NUMBER = re.compile(r"[-+−(]?[.,]?\d([\d.,'\s]*\d)?\.?([eED][-+−]?\d+)?[-)]
 
 def is_value(cell: str) -> bool:
     """A number, a stamp or a switch position, as opposed to a name or a remark."""
+    cell = unicodedata.normalize("NFKC", cell[:65])
     return 0 < len(cell) < 65 and bool(_NUMBER.fullmatch(cell) or is_stamp(cell) or cell.lower() in SWITCH)
 
 

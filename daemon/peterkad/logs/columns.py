@@ -35,7 +35,7 @@ def choose_columns(table: Table, options: ReadOptions) -> tuple[list[int], list[
     if options.u is None and not u:
         u = _called(table, "u", t + y) or _called(table, "x", t + y)
     free = [k for k in range(len(table.layout.names)) if k not in t + u + y]
-    free = [k for k in free if any(is_value(row[k]) for row in table.head)]
+    free = [k for k in free if any(re.search(r"\d", row[k]) or is_value(row[k]) for row in table.head)]
     if options.t is None and not options.sample_time:
         t = _time_columns(table, free)
     if not y and len(y := [k for k in free if k not in t]) != 1:
@@ -83,7 +83,7 @@ def _listing(table: Table) -> str:
 
 
 def _bare(name: str) -> str:
-    return fold(_IN_BRACKETS.sub("", name))
+    return re.sub("[-_]", "", fold(_IN_BRACKETS.sub("", name)))
 
 
 def _named(table: Table, wanted: str) -> list[int]:
@@ -92,7 +92,7 @@ def _named(table: Table, wanted: str) -> list[int]:
     readings = (
         (names, wanted),
         (map(fold, names), folded),
-        (map(_bare, names), folded),
+        (map(_bare, names), re.sub("[-_]", "", folded) or folded),
         ((re.sub("^[uxy]:", "", name) for name in names), wanted),
         (map(fold, table.layout.notes), folded),
     )

@@ -121,8 +121,12 @@ def find_layout(rows: list[Row], spaced: list[str] | None = None) -> Layout:
         if row := as_header(index):
             headers[index] = row
     if not headers:
+        while first and kinds(rows[first - 1])[0]:  # first rows with bad cells are still rows
+            first -= 1
         return Layout([""] * width, [""] * width, first, least)
-    start = max(headers) + 1  # what follows a header is data, even if it has no numbers
+    start = max(headers) + 1  # what follows a header is data, but for units over the columns of text
+    if start < table and any(map(_UNIT.fullmatch, rows[start])) and not any(map(is_value, rows[start])):
+        headers[start], start = rows[start], start + 1
     names = headers.pop(max(headers, key=lambda k: sum(not _UNIT.fullmatch(c) for c in {*headers[k]} - {""})))
     width = max(
         [width, *(k + 1 for k, name in enumerate(names) if name)]

@@ -21,7 +21,7 @@ from peterkad.logs.columns import channel_names, choose_columns, label
 from peterkad.logs.numbers import NumberReader
 from peterkad.logs.options import LEARN, WEIGHT, ReadOptions
 from peterkad.logs.stamps import TimeColumn
-from peterkad.logs.tables import open_table
+from peterkad.logs.tables import NO_DATA, open_table
 from peterkad.logs.wall_clock import WallClock
 
 TOLD_IN_FULL, TOLD_BY_LINE = 20, 500
@@ -137,9 +137,12 @@ class Log:
 
     def _block(self, chunk: pl.DataFrame) -> Block:
         chunk = self._without_empty_rows(chunk) if chunk["empty"].any() else chunk
+        if (remarks := chunk["fault"].eq_missing(NO_DATA)).any():
+            self._complain(chunk["line"].to_numpy(), remarks.to_numpy(), lambda _: NO_DATA)
+            chunk = chunk.filter(~remarks)
         lines, faults = chunk["line"].to_numpy(), chunk["fault"]
         lost = faults.is_not_null().to_numpy()
-        self._complain(lines, lost, lambda row: f"{faults[row]}, so its values are missing")
+        self._complain(lines, lost, faults.item)
         t, local = (
             self._time.read(chunk) if self._time else (np.zeros(len(chunk)), np.zeros(len(chunk), bool))
         )

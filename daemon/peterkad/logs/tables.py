@@ -17,6 +17,7 @@ CHUNK_CHARACTERS = 2_000_000
 CHUNK_ROWS = 100_000
 MAX_LINE = 1_000_000
 HEAD_ROWS = 1_000
+NO_DATA = "it is a remark or a total, and is skipped"
 # A log has too few words to tell all encodings apart: "°C" alone would pass for Chinese.
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "latin_1"]
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": SPACES, "bar": "|"}
@@ -53,9 +54,11 @@ class Table:
         surplus = cells.list.slice(width).list.join("").str.strip_chars() != ""
         fault = (
             pl.when(first.str.contains(_REMARK) & remarks_are_rare)
-            .then(pl.lit("it is a remark or a total"))
+            .then(pl.lit(NO_DATA))
             .when((count < self.layout.least) | surplus)
-            .then(pl.format(f"it has {{}} cell(s) where {width} are expected", count))
+            .then(
+                pl.format(f"it has {{}} cell(s) where {width} are expected, so its values are missing", count)
+            )
         )
         chosen = [cells.list.get(k, null_on_oob=True).str.strip_chars().alias(str(k)) for k in set(columns)]
         for rows in self._rows():
