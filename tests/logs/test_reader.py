@@ -198,7 +198,7 @@ def test_columns_go_by_name_or_position(read):
         ("t,u,y\n0,1,a\n1,2,b\n2,3,c\n", {}, '"y" has no numbers'),
         ("t\ty\n0\t1,002\n1\t998\n2\t1,004\n", {}, "--decimal"),
         ("Day,y\n31-00:00,1\n31-01:00,2\n", {"t": "Day", "y": "y"}, "--t none"),
-        ("Time,y\n0 ms,1\n20 ms,2\n40 ms,3\n", {}, "--t none"),
+        ("Time,y\n0 ms,1.5\n20 ms,2.5\n40 ms,3.5\n", {}, "--t none"),
         (CLEAN, {"encoding": "klingon"}, "--encoding"),
         (CLEAN, {"sep": ";;"}, "--sep"),
         (CLEAN, {"skip": 9}, "empty after line 9"),
