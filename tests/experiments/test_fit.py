@@ -73,6 +73,21 @@ def test_missing_and_weightless_measurements_are_left_out():
     agree(full, sm.GLS(y[1:], X[1:], correlated[1:, 1:]).fit())
 
 
+def test_only_holes_that_the_model_meets_leave_a_row_out():
+    frame = pd.DataFrame({"load": [np.nan, *x[1:]], "note": [None] * 20 + ["checked"]})
+    fit = peterka.fit(
+        lambda d, b: line(d["load"], b), frame, y, pd.Series({"offset": 0, "gain": 0}), bounds=(0, 9)
+    )
+    agree(fit, sm.OLS(y[1:], X[1:]).fit())
+    assert fit.names == ["offset", "gain"]
+
+
+def test_a_line_far_from_the_origin():
+    assert_allclose(
+        peterka.fit(line, 1e9 + 8 * x, y, [0, 0]).theta[1], sm.OLS(y, X).fit().params[1] / 8, rtol=1e-4
+    )
+
+
 def test_several_outputs_a_frame_and_a_given_jacobian():
     Y = np.column_stack([y, 2 * y])
     frame = pd.DataFrame({"load": x})
@@ -101,6 +116,7 @@ def test_a_parameter_whose_best_value_is_zero(start):
     level = y - sm.OLS(y, X).fit().params[1] * x
     fit = peterka.fit(line, x, level, [1, start])
     assert abs(fit.theta[1]) < 1e-10
+    assert np.isnan(fit.amplification).all(axis=1).tolist() == [False, True]
     assert_allclose(fit.theta_std, sm.OLS(level, X).fit().bse, rtol=1e-8)
 
 
@@ -212,6 +228,7 @@ def test_a_fit_that_did_not_converge_says_so():
     [
         ({"f": lambda x, b: np.log(x - 1) * b[0]}, "f returned nan for measurement 0"),
         ({"f": lambda x, b: x[1:]}, r"f returned shape \(20,\)"),
+        ({"f": lambda x, a, b: x}, "all parameters in theta"),
         ({"f": lambda x, b: None}, "f must return real numbers"),
         ({"f": lambda x, b: x * 1j}, "f must return real numbers"),
         ({"jacobian": lambda x, b: X.T}, "jacobian returned shape"),

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from peterka import checks
-from peterka.analysis.problem import Model, Noise, Parameters, Response, conditions, evaluate, pseudo_inverse
+from peterka.analysis.problem import (
+    Model,
+    Noise,
+    Parameters,
+    Response,
+    conditions,
+    first_values,
+    pseudo_inverse,
+)
 from peterka.checks import Array
 
 MAX_MEASUREMENTS = 10_000
@@ -93,7 +101,7 @@ def _slopes(
 ) -> tuple[Array, float]:
     """[measurement…][parameter], in noise deviations, and their accuracy."""
     with np.errstate(all="ignore"):
-        shape = evaluate("f", f, x, parameters.values).shape or np.shape(x)[:1]
+        shape = first_values(f, x, parameters).shape or np.shape(x)[:1]
         noise = Noise(np.ones(shape, bool), *noise_given)
         if not noise.used.any():
             raise ValueError("the plan holds no measurement")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 import numpy as np
@@ -47,7 +47,7 @@ class Jacobian:
         first = min(first, (self._high[j] - self._low[j]) / (4 * _RATIO))
         rounding = EPSILON * np.linalg.norm(here)
 
-        @cache
+        @lru_cache(maxsize=6)
         def slope(rung: int) -> Array:
             return self._slope(theta, here, j, first * _RATIO**rung)
 
@@ -58,7 +58,7 @@ class Jacobian:
             if not 0 < size < math.inf:
                 return (0.0, math.inf) if size == 0 else (math.inf, 0.0)
             spread = np.linalg.norm(slope(rung + 1) - slope(rung)) / size
-            return np.nan_to_num(spread**2, nan=math.inf), rounding / (first * _RATIO**rung * size)
+            return spread**2 if spread == spread else math.inf, rounding / (first * _RATIO**rung * size)
 
         best = 0
         for direction in (-1, 1) if errors(0)[0] > errors(0)[1] else (1, -1):
@@ -77,7 +77,6 @@ class Jacobian:
     def _slope(self, theta: Array, here: Array, j: int, step: float) -> Array:
         """Central where it can be; one-sided, of the same order, at a bound or an edge of the domain."""
 
-        @cache
         def at(multiple: int) -> tuple[float, Array]:
             moved = theta.copy()
             moved[j] += multiple * step
@@ -85,9 +84,10 @@ class Jacobian:
             return moved[j] - theta[j], self._function(moved) - here if inside else here * np.nan
 
         for near, far in ((1, -1), (1, 2), (-1, -2)):
-            if np.isfinite(at(near)[1]).all() and np.isfinite(at(far)[1]).all():
-                (a, change_a), (b, change_b) = at(near), at(far)
-                return (change_a * (b / a) - change_b * (a / b)) / (b - a)
+            (a, change_a), (b, change_b) = at(near), at(far)
+            slope = change_a * (b / a / (b - a)) - change_b * (a / b / (b - a))
+            if np.isfinite(slope).all():
+                return slope
         return here * np.nan
 
 

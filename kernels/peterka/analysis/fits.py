@@ -103,8 +103,10 @@ class LeastSquaresFit(Fit):
     @property
     def amplification(self) -> Array:
         """[parameter][measurement]: a parameter's relative change per relative error of a measurement."""
-        theta = np.where(self.theta == 0, np.nan, self.theta)
-        return self.sensitivity * np.nan_to_num(self._y.ravel()) / theta[:, None]
+        shares = self.sensitivity * np.nan_to_num(self._y.ravel())
+        # A parameter whose best value is 0 comes out as a rounding error.
+        rounding = 1e-13 * np.abs(shares).sum(axis=1) + 1e-8 * np.nan_to_num(self.theta_std)
+        return shares / np.where(np.abs(self.theta) <= rounding, np.nan, self.theta)[:, None]
 
     def predict(self, x: Any) -> Array:
         """The fitted model's values at x."""

@@ -8,11 +8,19 @@ import numpy as np
 from peterka import checks
 from peterka.analysis.differences import EPSILON
 from peterka.analysis.fits import LeastSquaresFit
-from peterka.analysis.problem import Model, Noise, Parameters, Response, conditions, pseudo_inverse
+from peterka.analysis.problem import (
+    Model,
+    Noise,
+    Parameters,
+    Response,
+    conditions,
+    first_values,
+    pseudo_inverse,
+)
 from peterka.checks import Array
 
 MAX_DEGREE = 30
-_SETTLED = 1e-3  # deviations; a fit has converged when one more step would be shorter
+_SETTLED = 0.02  # deviations; a fit has converged when one more step would be shorter
 
 
 def fit(
@@ -39,10 +47,10 @@ def fit(
     """
     parameters = Parameters(start, bounds, prior_mean, prior_std, prior_cov)
     x, y = conditions(x), checks.floats("y", y).copy()
-    noise = Noise(_present(x, y), weight, noise_std, noise_cov)
-    if not noise.used.any():
-        raise ValueError("y holds no measurement to fit")
     with np.errstate(all="ignore"):
+        noise = Noise(_present(x, y, first_values(f, x, parameters)), weight, noise_std, noise_cov)
+        if not noise.used.any():
+            raise ValueError("y holds no measurement to fit")
         response = Response(f, x, y.shape, noise.used, parameters, jacobian)
         solver = _Solver(response, y.ravel()[noise.used], noise, parameters)
         converged = solver.solve(checks.whole("max_iterations", max_iterations, 1))
@@ -76,14 +84,17 @@ def powers(x: Any, degree: int) -> Array:
     return checks.floats("x", x)[..., None] ** np.arange(checks.whole("degree", degree, 0, MAX_DEGREE) + 1)
 
 
-def _present(x: Any, y: Array) -> Any:
-    """Where y is measured, and so is its row of x."""
+def _present(x: Any, y: Array, first: Array) -> Any:
+    """Where y is measured, and x lacks nothing that f needs. `first` is f at the start."""
     present = ~np.isnan(y)
-    if y.ndim and (isinstance(x, np.ndarray) or hasattr(x, "isna")) and np.shape(x)[:1] == y.shape[:1]:
-        holes = np.asarray(x.isna() if hasattr(x, "isna") else x != x)
-        present &= (
-            ~holes if holes.shape == y.shape else ~holes.reshape(len(y), *[1] * (y.ndim - 1), -1).any(-1)
-        )
+    if not isinstance(x, np.ndarray) and not hasattr(x, "isna"):
+        return present
+    holes = np.asarray(x.isna() if hasattr(x, "isna") else x != x)
+    if holes.shape == y.shape:
+        return present & ~holes
+    if y.ndim and holes.shape[:1] == y.shape[:1] and first.size == y.size:
+        in_row = holes.reshape(len(y), *[1] * (y.ndim - 1), -1).any(axis=-1)
+        return present & ~(in_row & np.isnan(first.reshape(y.shape)))
     return present
 
 
@@ -131,7 +142,7 @@ class _Solver:
                 self._slopes,
                 (self._parameters.low, self._parameters.high),
                 x_scale="jac",
-                ftol=1e-14,
+                ftol=1e-10,
                 xtol=1e-15,
                 gtol=None,
                 max_nfev=left,
@@ -155,8 +166,11 @@ class _Solver:
             if not length < shortest:
                 break
             rounding = self._rounding / self._level + EPSILON * np.linalg.norm(np.abs(slopes) @ np.abs(theta))
-            settled = bool(length <= _SETTLED * np.sqrt(np.mean(errors**2)) + 10 * rounding)
+            deviation = np.sqrt(np.mean(errors**2))
+            settled = bool(length <= _SETTLED * deviation + 10 * rounding)
             self._theta, shortest = theta, length
+            if length <= 1e-10 * deviation:
+                break
             theta = np.clip(theta + step, self._parameters.low, self._parameters.high)
         return settled
 

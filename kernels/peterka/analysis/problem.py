@@ -1,6 +1,7 @@
 """A batch problem's parts, checked: parameters, measurement noise and the user's model."""
 
-from collections.abc import Callable, Mapping, Sequence
+import inspect
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ class Parameters:
         prior_std: Any = None,
         prior_cov: Any = None,
     ) -> None:
-        named = isinstance(start, Mapping)
+        named = hasattr(start, "keys")
+        start = dict(start) if named else start
         values = checks.floats("start", list(start.values()) if named else start)
         if values.ndim > 1 or not values.size or np.isnan(values).any():
             raise ValueError("start must hold one number for each parameter")
@@ -32,9 +34,11 @@ class Parameters:
         low, high = self.ranges({} if bounds is None else bounds)
         mean, cov, informed = self._prior(prior_mean, prior_std, prior_cov)
         pinned = informed & (np.diag(cov) == 0)
-        values[:] = np.where(pinned, mean, np.where(low == high, low, values))
+        values[:] = np.where(pinned, mean, values)
         for j in np.flatnonzero((values < low) | (values > high)):
-            raise ValueError(f"{self.names[j]} starts at {values[j]:g}, outside its bounds")
+            raise ValueError(
+                f"{self.names[j]} starts at {values[j]:g}, outside its bounds of {low[j]:g} to {high[j]:g}"
+            )
         self.free = free = ~pinned & (low < high)
         if not free.any():
             raise ValueError("every parameter is fixed, so there is nothing to estimate")
@@ -48,6 +52,8 @@ class Parameters:
 
     def ranges(self, bounds: Any) -> Array:
         """Shape (2, parameters): the low bounds and the high ones."""
+        if not hasattr(bounds, "keys") and any(np.isscalar(each) for each in bounds):
+            bounds = [bounds] * len(self.names)
         pairs = zip(self.names, self._each("bounds", bounds, None), strict=True)
         open_ended = (None, None)
         return np.array(
@@ -55,7 +61,8 @@ class Parameters:
         ).T
 
     def _each(self, name: str, given: Any, absent: Any) -> Sequence[Any]:
-        if isinstance(given, Mapping):
+        if hasattr(given, "keys"):
+            given = dict(given)
             for key in given.keys() - set(self.names):
                 raise ValueError(f"{name} names {key!r}; the parameters are {', '.join(self.names)}")
             return [given.get(each, absent) for each in self.names]
@@ -182,6 +189,16 @@ def evaluate(name: str, f: Model, x: Any, theta: Array) -> Array:
     return np.asarray(result, dtype=np.float64)
 
 
+def first_values(f: Model, x: Any, parameters: Parameters) -> Array:
+    try:
+        inspect.signature(f).bind(x, parameters.values)
+    except TypeError:
+        raise ValueError("f must be a function f(x, theta), with all parameters in theta") from None
+    except ValueError:
+        pass  # a built-in function need not show its signature
+    return evaluate("f", f, x, parameters.values)
+
+
 class Response:
     """The measurements in use and their derivatives, as functions of the free parameters."""
 
@@ -196,6 +213,7 @@ class Response:
     ) -> None:
         self._f, self._x, self._shape, self._used = f, x, shape, used
         self._parameters, self._jacobian = parameters, jacobian
+        self._last: tuple[bytes, Array] | None = None
         first = self._values(parameters.start)
         for k in np.flatnonzero(~np.isfinite(first)):
             raise ValueError(f"f returned {first[k]} for measurement {np.flatnonzero(used)[k]} at the start")
@@ -213,6 +231,11 @@ class Response:
         return values.ravel()[self._used]
 
     def slopes(self, theta: Array) -> Array:
+        if self._last is None or self._last[0] != theta.tobytes():
+            self._last = theta.tobytes(), self._slopes(theta)
+        return self._last[1]
+
+    def _slopes(self, theta: Array) -> Array:
         if self._jacobian is None:
             return self._differences(theta)
         slopes = evaluate("jacobian", self._jacobian, self._x, self._parameters.whole(theta))
