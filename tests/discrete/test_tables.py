@@ -64,7 +64,7 @@ def test_counting_agrees_with_pandas():
             Table.from_data(data).values, pd.crosstab(frame["mode"], frame["alarm"], normalize=True)
         )
     rows = pd.crosstab(frame["mode"], frame["alarm"], normalize="index")
-    assert_allclose(Table.from_data(frame, given="mode").values, rows)
+    assert_allclose(Table.from_data(frame.assign(shift=range(500)), ["mode", "alarm"], "mode").values, rows)
     assert_allclose(
         Table.from_data({"y": [1] * 7 + [0] * 3}, {"y": 3}, prior=1).values, np.array([4, 8, 1]) / 13
     )

@@ -4,9 +4,7 @@ import numpy as np
 
 from peterka.checks import Array
 
-_DRAWS = 1000
-_MAX_WORK = 2e8  # cells × steps × draws
-_MIN_DRAWS = 20
+MAX_WORK = 1_000_000  # outcomes ** (na + 1) × steps
 
 
 def chain_forecast(
@@ -18,9 +16,10 @@ def chain_forecast(
     `input_lags` a row per step; NaN is unknown. Deviations come from seeded draws of the table.
     """
     order, size, steps = len(recent), prior.shape[-1], len(input_lags)
-    draws = int(min(_DRAWS, _MAX_WORK / 20 / (size ** (order + 1) * max(steps / 20, 1))))
-    if draws < _MIN_DRAWS:
-        raise ValueError(f"a table of this size cannot be forecast {steps} steps ahead")
+    work = size ** (order + 1)
+    if work * steps > MAX_WORK:
+        raise ValueError(f"the horizon of a table of this size is at most {MAX_WORK // work}, not {steps}")
+    draws = int(np.clip(2 * MAX_WORK / (work * steps), 20, 1000))
     pred, variance = np.empty((2, steps, size))
     belief = np.tile(_start(prior, counts, recent), (1 + draws, 1))
     previous = None
@@ -47,7 +46,7 @@ def chain_forecast(
 def _start(prior: Array, counts: Array, recent: Array) -> Array:
     """How likely each run of past outcomes is: those that fit `recent`, by how often they were seen."""
     shape = prior.shape[: len(recent)]
-    seen = (counts + prior / np.isnan(recent).sum().clip(1)).reshape(*shape, -1).sum(axis=-1)
+    seen = (counts + prior).reshape(*shape, -1).sum(axis=-1)
     fitting, belief = _known(recent), np.zeros(shape)
     belief[fitting] = seen[fitting] / seen[fitting].sum()
     return belief.ravel()

@@ -46,7 +46,7 @@ def _outcomes(belief: Any, output: int | None) -> Table | tuple[Array, Array]:
         if belief.given:
             raise ValueError(f"the table depends on {', '.join(belief.given)}: condition on it first")
         return belief
-    if hasattr(belief, "estimate"):
+    if not isinstance(belief, Mapping) and hasattr(belief, "estimate"):
         belief = {**belief.values(False), "outcomes": getattr(belief, "outcomes", None)}
     if not isinstance(belief, Mapping) or "pred" not in belief:
         states = list(belief) if isinstance(belief, Mapping) else len(belief)

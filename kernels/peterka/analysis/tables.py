@@ -44,16 +44,14 @@ class Table:
         self.values.flags.writeable = False
 
     @classmethod
-    def from_data(
-        cls, data: Any, variables: Mapping[str, Any] | None = None, given: Names = (), prior: float = 0.0
-    ) -> "Table":
+    def from_data(cls, data: Any, variables: Any = None, given: Names = (), prior: float = 0.0) -> "Table":
         """Count the complete rows of a data frame, a map of columns or a list of records.
 
-        `variables` picks the columns and their states; by default all, with the states seen, sorted. Each
-        cell starts with the count `prior`.
+        `variables` lists the columns to count, all by default. Their states are those seen, sorted, unless
+        it is a map that gives them. Each cell starts with the count `prior`.
         """
-        columns = _columns(data, variables)
-        if variables is None:
+        columns = _columns(data, [variables] if isinstance(variables, str) else variables)
+        if not isinstance(variables, Mapping):
             variables = {
                 name: _sorted({v for v in column if v is not None}) for name, column in columns.items()
             }
