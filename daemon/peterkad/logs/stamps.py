@@ -83,7 +83,8 @@ class TimeColumn:
         """Those of the one order of day, month and year that fits. Reads only as far as it has to."""
         found = STAMP.fullmatch(example)
         date, joint = (found["date"] or "", found["joint"] or " ") if found else ("", "")
-        choices = {each: _formats(date, joint, each) for each in _orders(date, order)}
+        zones = (" %#z", "") if re.search(r":\d.*[-+Z]", example) else ("", " %#z")  # the likelier first
+        choices = {each: _formats(date, joint, each, zones) for each in _orders(date, order)}
         differ = False
         for chunk in table.chunks(self._indices) if len(choices) > 1 else ():
             read = {each: _date_times(self.cells(chunk), formats)[0] for each, formats in choices.items()}
@@ -108,7 +109,7 @@ def _orders(date: str, given: str | None) -> list[str]:
     return ["dmy", "mdy", "ymd"] if re.fullmatch(r"\d\d-\d\d-\d\d", date) else ["dmy", "mdy"]
 
 
-def _formats(date: str, joint: str, order: str) -> list[str]:
+def _formats(date: str, joint: str, order: str, zones: tuple[str, str]) -> list[str]:
     letters = iter(order)
 
     def code(field: re.Match[str]) -> str:
@@ -117,7 +118,7 @@ def _formats(date: str, joint: str, order: str) -> list[str]:
 
     day = re.sub(r"\d+|[A-Za-z]+", code, date)
     # The bare date is there because spreadsheets leave out the time at midnight.
-    return [f"{day}{joint}{clock}{zone}" for clock in _CLOCKS for zone in ("", " %#z")] + [day]
+    return [f"{day}{joint}{clock}{zone}" for clock in _CLOCKS for zone in zones] + [day]
 
 
 def _date_times(cells: pl.Series, formats: list[str]) -> tuple[Array, np.ndarray]:

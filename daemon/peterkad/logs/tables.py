@@ -121,7 +121,9 @@ class _Text(Table):
             if not text.endswith("\n") and self._text.read(1):
                 raise UserError(f"line {line + text.count(chr(10))} is longer than {MAX_LINE} characters")
             for _ in range(20):  # a quoted cell may span lines
-                text += self._text.readline(MAX_LINE) if text.count('"') % 2 else ""
+                if '"' not in text or text.count('"') % 2 == 0:
+                    break
+                text += self._text.readline(MAX_LINE)
             self.progress = self._text.buffer.tell() / self._size
             yield line, text.replace("\ufeff", "").removesuffix("\x1a")
             line += text.count("\n")
