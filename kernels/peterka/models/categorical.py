@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence, Sized
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -184,7 +184,8 @@ class Categorical(Estimator):
     def _set_inputs(self, kinds: Kinds) -> None:
         self._kinds, self._levels = kinds, np.array([len(kind or ()) for kind in kinds], np.int64)
         self._plain = all(kind.plain for kind in kinds if kind)
-        self._row, self._pack = np.empty(len(kinds)), struct.Struct(f"{len(kinds)}d").pack_into
+        self._row = np.empty(len(kinds))
+        self._pack = partial(struct.Struct(f"{len(kinds)}d").pack_into, self._row.data, 0)
 
     @property
     def outcomes(self) -> list[Any]:
@@ -219,7 +220,7 @@ class Categorical(Estimator):
         values = u.tolist() if u.__class__ is np.ndarray else (u,) if u.__class__ in _SCALARS else u
         if self._plain and values.__class__ in (list, tuple):
             try:
-                self._pack(self._row, 0, *values)
+                self._pack(*values)
                 if dirichlet.fits.call(self._row, self._levels):
                     return self._row
             except (struct.error, OverflowError):

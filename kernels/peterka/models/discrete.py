@@ -231,8 +231,8 @@ class Discrete(Categorical):
         counts = self._parts["counts"]
         values = np.empty(6 * len(self._pred) + 2 * counts.size)
         dirichlet.estimate.call(self._plan, self._slab, values)
-        theta, theta_std = values[6 * len(self._pred) :].reshape(2, *counts.T.shape)
-        return {"theta": theta, "theta_std": theta_std}
+        tables: Any = values[6 * len(self._pred) :].reshape(2, *counts.T.shape)
+        return dict(zip(self._keepable(), tables, strict=True))
 
     def _keepable(self) -> tuple[str, ...]:
         return ("theta", "theta_std")
