@@ -15,6 +15,7 @@ from peterka import checks
 from peterka.checks import Array, Channels, Rows
 from peterka.flags import flag_words
 from peterka.models.lateness import Backlog
+from peterka.numerics.clock import forget_stamps
 from peterka.results import Forecast, Trace, half_width
 
 Layout = tuple[tuple[str, tuple[int, ...]], ...]
@@ -170,6 +171,15 @@ class Estimator(ABC):
     def thaw(self) -> None:
         self.frozen = False
 
+    def forget_time(self) -> None:
+        """Let the next stamp be anything, as when a model learned from a log goes live."""
+        state = self._get_state()
+        if "clock" in state:
+            forget_stamps(state["clock"])
+            self._set_state(state)
+        if self._backlog is not None:
+            self._backlog.settle(self)
+
     def reset(self) -> None:
         """Go back to the prior."""
         self.set_state(type(self)(**self.arguments).get_state())
@@ -196,10 +206,13 @@ class Estimator(ABC):
 
     def values(self, covariance: bool = True) -> dict[str, Array]:
         """The current estimate by key, as copies that keep their output axis."""
-        flat = self.estimate(covariance).copy()
+        flat = self._estimate_copy(covariance)
         return {
             key: flat[where].reshape(shape) for key, (where, shape) in places(self.layout(covariance)).items()
         }
+
+    def _estimate_copy(self, covariance: bool) -> Array:
+        return self.estimate(covariance).copy()
 
     def _value(self, key: str, covariance: bool = False) -> Any:
         where, shape = places(self.layout(covariance))[key]

@@ -7,6 +7,7 @@ row that can still be completed; when a part comes late, the rows since then are
 import math
 from bisect import bisect_left
 from collections.abc import Mapping
+from copy import copy
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -104,7 +105,16 @@ class Backlog:
         row[_HAS_U] = 1
         self._feed(estimator, row)
         if not estimator.flag_bits & LATE:
-            self._settled, self._rows, self._expired = estimator._get_state(), [], 0
+            self.settle(estimator)
+
+    def settle(self, estimator: "Estimator") -> None:
+        """Wait for no row that has come so far."""
+        self._settled, self._rows, self._expired = estimator._get_state(), [], 0
+
+    def copy(self) -> "Backlog":
+        twin = copy(self)
+        twin._rows = [row.copy() for row in self._rows]
+        return twin
 
     def _retake(self, estimator: "Estimator") -> None:
         estimator._set_state(self._settled)

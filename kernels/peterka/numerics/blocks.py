@@ -7,6 +7,7 @@ class opens as one plant, as eight side by side, or as one lane of those (see ce
 
 import math
 from collections.abc import Callable, Iterator
+from ctypes import addressof, c_char
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
@@ -36,13 +37,13 @@ _FIXED = ("number", "count")
 
 
 def parts(block: type, wide: bool = False) -> Any:
-    """A field of inner blocks, reached by `part(field, k)`. With `wide`, each is eight side by side."""
-    return Annotated[Any, ("parts", block, wide)]
+    """`Annotated[Any, parts(B)]` is inner blocks, each `part(field, k)`; `wide` ones are eight abreast."""
+    return "parts", block, wide
 
 
 def inner(block: type) -> Any:
-    """A field that is one inner block."""
-    return Annotated[Any, ("inner", block, False)]
+    """`Annotated[B, inner(B)]` is one inner block."""
+    return "inner", block, False
 
 
 class Block:
@@ -68,10 +69,17 @@ def _fields(block: type) -> dict[str, _Field]:
     return found
 
 
+def address_of(array: np.ndarray) -> int:
+    """Of a C-ordered array; 0 for an empty one."""
+    if array.flags.writeable and array.size:
+        return addressof(c_char.from_buffer(array))  # a third of the time of `ctypes.data`
+    return array.ctypes.data if array.size else 0
+
+
 def aligned(length: int) -> np.ndarray:
     """Zeros that start on a cache line."""
     spare = np.zeros(length + LANES)
-    start = -spare.ctypes.data // 8 % LANES
+    start = -address_of(spare) // 8 % LANES
     return spare[start : start + length]
 
 
@@ -84,16 +92,24 @@ class Packed(NamedTuple):
 
     length: int
     places: np.ndarray
+    first: Any = 0.0
+
+
+def rows_of(count: int, length: int) -> Packed:
+    """A table whose rows each start a chunk."""
+    stride = whole_chunks(length)
+    return Packed(count * stride, np.add.outer(stride * np.arange(count), np.arange(length)))
 
 
 class Plan:
     """A block's layout and constants. Parts are given as (plan, count); cells as a shape or first values."""
 
-    def __init__(self, block: type, lanes: int = 1, **given: Any) -> None:
+    def __init__(self, block: type, lanes: int = 1, limits: dict[str, float] | None = None, **given: Any) -> None:
         fields = _fields(block)
         if unknown := given.keys() - fields.keys():
             raise TypeError(f"{block.__name__} has no field {unknown}")
-        self.lanes, self.given = lanes, given
+        self.lanes, self.given, self._block = lanes, given, block
+        self.limits = dict(limits or {})  # the most that a saved field may be, if a kernel indexes by it
         self.words = np.zeros(2 * len(fields) + 1, np.int64)
         self.tables: dict[str, np.ndarray] = {}
         self._saved: dict[str, np.ndarray] = {}
@@ -125,8 +141,9 @@ class Plan:
         else:
             packed = given
         places = self._floats(self.length + packed.places)
-        if isinstance(given, np.ndarray):
-            self._first.append((places, given))
+        first = given if isinstance(given, np.ndarray) else packed.first
+        if np.any(first):
+            self._first.append((places, first))
         if field.kind == "cells" and places.size:
             self._saved[name] = places
         self.words[field.slot] = self.length
@@ -159,6 +176,7 @@ class Plan:
             return every[0] if field.kind == "inner" else every
 
         self._first += [(spread(places), first) for places, first in plan._first]
+        self.limits |= {f"{name}.{key}": most for key, most in plan.limits.items()}
         self._counts |= {f"{name}.{key}": spread(places) for key, places in plan._counts.items()}
         for key, places in plan._saved.items():
             by_lane = self.lanes > 1 and field.kind == "parts"
@@ -178,6 +196,10 @@ class Plan:
         """Each saved field's name, places in a block, and type."""
         yield from ((name, places, np.float64) for name, places in self._saved.items())
         yield from ((name, places, np.int64) for name, places in self._counts.items())
+
+    def start(self, name: str) -> int:
+        """Where a field of cells begins."""
+        return int(self.words[_fields(self._block)[name].slot]) * self.lanes
 
     def places(self, name: str) -> np.ndarray:
         return self._saved[name] if name in self._saved else self._counts[name]

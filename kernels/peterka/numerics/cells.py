@@ -42,7 +42,9 @@ WIDE = CellsType("WIDE", LANES, Vector)
 LANE = CellsType("LANE", LANES, types.float64)
 SHARED = CellsType("SHARED", 1, types.float64)
 INTEGERS = CellsType("INTEGERS", 1, types.int64)
+SHORTS = CellsType("SHORTS", 1, types.uint16)
 CONSTANTS = CellsType("CONSTANTS", 1, types.int64)  # integers that no kernel writes
+_SHORT = ir.IntType(16)
 
 
 @register_model(CellsType)
@@ -52,11 +54,13 @@ class _Model(models.PrimitiveModel):
 
 
 def moved(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
+    if kind == SHORTS:
+        return builder.bitcast(builder.gep(builder.bitcast(pointer, _SHORT.as_pointer()), [index]), pointer.type)
     return builder.gep(pointer, [builder.mul(index, INT64(kind.stride))], inbounds=True)
 
 
 def _typed(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
-    machine = {Vector: DOUBLES, types.int64: INT64}.get(kind.item, DOUBLE)
+    machine = {Vector: DOUBLES, types.int64: INT64, types.uint16: _SHORT}.get(kind.item, DOUBLE)
     return builder.bitcast(moved(builder, kind, pointer, index), machine.as_pointer())
 
 
@@ -68,7 +72,7 @@ def load(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
 
 
 def store(builder: Any, kind: CellsType, pointer: Any, index: Any, value: Any) -> None:
-    builder.store(value, _typed(builder, kind, pointer, index), align=8)
+    builder.store(value, _typed(builder, kind, pointer, index), align=2 if kind == SHORTS else 8)
 
 
 @type_callable(operator.getitem)
@@ -123,17 +127,17 @@ def _opener(kind: CellsType) -> Any:
     return intrinsic(lambda typing, address: (kind(types.int64), emit))
 
 
-floats_at, vectors_at, integers_at = _opener(SOLO), _opener(WIDE), _opener(INTEGERS)
+floats_at, vectors_at, integers_at, shorts_at = map(_opener, (SOLO, WIDE, INTEGERS, SHORTS))
 
 
 @intrinsic
-def local(typing: Any, like: Any) -> Any:
-    """Eight cells of the caller's own, of the same kind; the compiler may keep them in registers."""
+def lane_cells(typing: Any, cells: Any, k: Any) -> Any:
+    """Lane k of cells side by side. Other cells are their own lane."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.bitcast(cgutils.alloca_once(builder, DOUBLES, size=like.stride), DOUBLE.as_pointer())
+        return builder.gep(args[0], [args[1]]) if cells == WIDE else args[0]
 
-    return like(like), emit
+    return (LANE if cells == WIDE else cells)(cells, types.int64), emit
 
 
 def _across(cells: CellsType, chunk: Any, result: Any, emit: Any, otherwise: Any, *rest: Any) -> Any:

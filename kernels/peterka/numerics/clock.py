@@ -30,6 +30,12 @@ _PERSISTENT = 3  # this many odd stamps in a row are a new state of affairs
 _MEMORY = 50
 
 
+def forget_stamps(clock: Any) -> None:
+    """Let the next stamp be anything: it will count as after a long gap. The period is kept."""
+    if clock[STARTED]:
+        clock[STARTED] = -1.0
+
+
 @inline
 def tick(clock: Any, t: float) -> float:
     """Take a stamp (NaN for none). Returns the periods since the last sample, or 0 to refuse this one."""
@@ -40,10 +46,10 @@ def tick(clock: Any, t: float) -> float:
 
 @kernel
 def _stamped(clock: Any, t: float) -> float:
-    if clock[STARTED] == 0:
-        clock[STARTED] = 1.0
+    if clock[STARTED] <= 0:
+        steps, clock[STARTED] = 1.0 if clock[STARTED] == 0 else LONG_GAP, 1.0
         clock[ORIGIN] = clock[LAST] = clock[BEFORE] = t
-        return 1.0
+        return steps
     if t > clock[LAST]:
         steps = _periods(clock, t - clock[LAST])
     elif _last_was_wild(clock, t) or _has_restarted(clock, t):

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Size
+from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Scratch, Size
 from peterka.numerics.cells import item_of, sums_before, total
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, fma, smaller, where
@@ -32,9 +32,8 @@ class Factor(Block):
     upper: Cells  # R above its diagonal; see `place`
     r: Cells
     p: Cells
-    x: Cells  # the row in hand
-    xi: Cells
-    gain: Cells
+    xi: Scratch  # the row last reduced
+    gain: Scratch
 
 
 def factor_plan(n: int, lanes: int = 1) -> Plan:
@@ -42,7 +41,7 @@ def factor_plan(n: int, lanes: int = 1) -> Plan:
     rows, columns = np.triu_indices(n, 1)
     end = place.py_func(0, -(-n // width) * width, width)  # type: ignore[attr-defined]
     upper = Packed(end, place.py_func(rows, columns, width))  # type: ignore[attr-defined]
-    return Plan(Factor, lanes, n=n, empty=n, upper=upper, r=n, p=n, x=n, xi=n, gain=n)
+    return Plan(Factor, lanes, n=n, empty=n, upper=upper, r=n, p=n, xi=n, gain=n)
 
 
 @inline
@@ -53,12 +52,12 @@ def place(i: Any, j: Any, width: int) -> Any:
 
 
 @inline
-def eliminate(f: Factor) -> Any:
-    """Reduce the row `f.x`. Returns its prediction and leverage."""
+def eliminate(f: Factor, x: Any) -> Any:
+    """Reduce the row x. Returns its prediction and leverage."""
     upper, xi, width = f.upper, f.xi, f.p.width
     pred = leverage = -0.0
     for first in range(0, f.n, width):
-        z = f.x.chunk[first]
+        z = x.chunk[first]
         for i in range(first):
             z = fma(-xi[i], upper.chunk[i * width], z)
         upper = upper + first * width
@@ -72,7 +71,7 @@ def eliminate(f: Factor) -> Any:
 
 
 @inline
-def absorb(f: Factor, y: Any, weight: Any, forgets: Any, fade: Any) -> Any:
+def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> Any:
     """Learn the row last reduced. Returns the weight that is left for its error.
 
     First each p grows by the share `fade * forgets[i]`. Weight 0 learns nothing; a negative one unlearns.
@@ -93,16 +92,16 @@ def absorb(f: Factor, y: Any, weight: Any, forgets: Any, fade: Any) -> Any:
         f.p.chunk[first] = p * where(pull == 0, 1.0, before * inverse)
         sigma, residual = item_of(xi, after, width - 1), item_of(xi, left, width - 1)
 
-        z = f.x.chunk[first]
+        z = x.chunk[first]
         for i in range(first):
             row = upper.chunk[i * width]
             z = fma(-xi[i], row, z)
-            upper.chunk[i * width] = fma(gain[i], z, row)
+            upper.chunk[i * width] = row + gain[i] * z
         upper = upper + first * width
         for k in range(width - 1):
             row = upper.chunk[k * width]
             z = fma(-xi[first + k], row, z)
-            upper.chunk[k * width] = where(_past(xi, k), fma(gain[first + k], z, row), 0.0)
+            upper.chunk[k * width] = where(_past(xi, k), row + gain[first + k] * z, 0.0)
         upper = upper + (width - 1) * width
     return weight / sigma
 
@@ -117,13 +116,13 @@ def _past(cells: Any, k: int) -> Any:
 
 
 @kernel
-def new_direction(f: Factor) -> int:
+def new_direction(f: Factor, x: Any) -> int:
     """The first empty pivot that the row last reduced says something about, or -1."""
     for j in range(f.n):
         if f.p[j] == 0:
-            size, column = abs(f.x[j]), f.upper + place(0, j, f.p.width)
+            size, column = abs(x[j]), f.upper + place(0, j, f.p.width)
             for i in range(j):
-                size += (abs(f.xi[i]) + abs(f.x[i])) * abs(column[i * f.p.width])
+                size += (abs(f.xi[i]) + abs(x[i])) * abs(column[i * f.p.width])
             if abs(f.xi[j]) > max(ROUNDING * size, _TINY):
                 return j
     return -1
@@ -137,6 +136,73 @@ def open_pivot(f: Factor, j: int, weight: float) -> None:
         sigma += f.xi[i] * f.xi[i] * f.p[i]
     f.p[j] = VAST * sigma / (f.xi[j] * f.xi[j])
     f.empty -= 1
+
+
+@kernel
+def add_row(f: Factor, x: Any, y: float, weight: float) -> float:
+    """Learn a row and forget nothing. Returns what it adds to the sum of squares; NaN if it opens a pivot.
+
+    An infinite weight makes the row hold exactly.
+    """
+    pred, leverage = eliminate(f, x)
+    if weight == math.inf:
+        weight = 1e40 / (leverage + 1e-100)
+    j = new_direction(f, x) if f.empty > 0 else -1
+    if j >= 0:
+        open_pivot(f, j, weight)
+    left = absorb(f, x, y, weight, f.p, 0.0)
+    return left * (y - pred) ** 2 if j < 0 else math.nan
+
+
+@kernel
+def diffuse(f: Factor, k: int, variance: float, carried: Any) -> None:
+    """Let parameter k take a random step. `carried` is scratch space for n + 1 values.
+
+    The step enters as one more unknown, which is rotated out of rows k to 0 and then dropped.
+    """
+    n, width = f.n, f.p.width
+    for j in range(n + 1):
+        carried[j] = 0.0
+    for i in range(k, -1, -1):
+        if f.p[i] == 0:
+            continue
+        share = -1.0 if i == k else -f.upper[place(i, k, width)]
+        p = fma(share * share, variance, f.p[i])
+        gain = share * variance / p
+        variance *= f.p[i] / p
+        f.p[i] = p
+        for j in range(i + 1, n):
+            f.upper[place(i, j, width)] -= share * carried[j]
+            carried[j] += gain * f.upper[place(i, j, width)]
+        f.r[i] -= share * carried[n]
+        carried[n] += gain * f.r[i]
+        carried[i] = gain
+
+
+@kernel
+def copy_factor(source: Factor, f: Factor) -> None:
+    width = f.p.width
+    for i in range(0, f.n, width):
+        f.p.chunk[i], f.r.chunk[i] = source.p.chunk[i], source.r.chunk[i]
+    for i in range(0, place(0, (f.n + width - 1) // width * width, width), width):
+        f.upper.chunk[i] = source.upper.chunk[i]
+    f.empty = source.empty
+
+
+@kernel
+def move_mean(f: Factor, theta: Any) -> None:
+    """Make theta the estimate, and leave the covariance."""
+    for j in range(f.n):
+        f.r[j] = theta[j]
+        for i in range(j):
+            f.r[i] = fma(f.upper[place(i, j, f.p.width)], theta[j], f.r[i])
+
+
+@kernel
+def solve(f: Factor, theta: Any) -> None:
+    for i in range(f.n):
+        theta[i] = f.r[i]
+    back_substitute(f, f.n, theta)
 
 
 @kernel

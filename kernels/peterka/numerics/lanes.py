@@ -128,13 +128,16 @@ def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
-def lane_bits(typing: Any, mask: Any) -> Any:
-    """An integer whose bit k is lane k of the mask."""
+def in_lane(typing: Any, mask: Any, k: Any) -> Any:
+    """Lane k of a mask; a boolean is the same in every lane."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(LANES)) if mask == Mask else args[0], INT64)
+        if mask != Mask:
+            return args[0]
+        bits = builder.zext(builder.bitcast(args[0], ir.IntType(LANES)), INT64)
+        return builder.trunc(builder.lshr(bits, args[1]), ir.IntType(1))
 
-    return types.int64(types.unliteral(mask)), emit
+    return types.boolean(types.unliteral(mask), types.int64), emit
 
 
 @intrinsic

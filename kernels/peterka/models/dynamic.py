@@ -1,0 +1,7 @@
+"""What the models with dynamics add to a stream."""
+
+from peterka.models.stream import StreamModel
+
+
+class DynamicModel(StreamModel):
+    """ARX, ARMAX and Auto."""

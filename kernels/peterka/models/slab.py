@@ -1,0 +1,60 @@
+"""A slab's named fields as saved state, in an order that does not depend on the kernel's layout."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from peterka.checks import Array
+from peterka.numerics.blocks import Plan
+from peterka.numerics.stream.channels import OPENING
+
+
+class SavedFields:
+    """Slabs may have a first axis, of groups of lanes. Lags are saved newest first, wherever the ring stood."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._lanes, self._mask = plan.lanes, plan.given["mask"]
+        self._head = plan.places("head")
+        self._first = plan.slab()[0]
+        self._where: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        places, counts, start = [], [], 0
+        for name, own, kind in plan.named():
+            if name != "head":
+                self._where[name] = slice(start, start + own.size), own.shape
+                places.append(own.ravel())
+                counts += range(start, start + own.size) if kind is np.int64 else []
+                start += own.size
+        self._places, self._counts = np.concatenate(places), np.array(counts)
+        self._count_places = self._places[self._counts]
+        self._rings = np.r_[self._where["ring"][0], self._where["marks"][0]]
+        lags = plan.places("ring").size // plan.lanes
+        self._ring_order = np.tile(np.arange(lags), 2 * plan.lanes)
+        self._ring_starts = self._places[self._rings] - self._ring_order * plan.lanes
+        # A kernel trusts these as indices, so a file must not be able to put them out of range.
+        most = {"seen": OPENING + 1, "events": 0xFFFF, "standing": 0xFFFF, "row": 2.0**62} | plan.limits
+        self._limited = {name: limit for name, limit in most.items() if name in self._where}
+        self._checked = np.concatenate([np.r_[self._where[name][0]] for name in self._limited])
+        self._most = np.concatenate([np.full(np.prod(self._where[name][1], dtype=int), limit) for name, limit in self._limited.items()])
+
+    def read(self, slab: Array) -> Array:
+        words = slab.view(np.int64)
+        flat = slab.take(self._places, -1)
+        flat[..., self._counts] = words.take(self._count_places, -1)
+        turned = (self._ring_order + words.flat[self._head]) & self._mask
+        flat[..., self._rings] = slab.take(self._ring_starts + turned * self._lanes, -1)
+        return flat
+
+    def write(self, slab: Array, flat: Array) -> None:
+        checked = flat.take(self._checked, -1)
+        if not ((checked >= 0) & (checked <= self._most)).all():
+            raise ValueError(f"the state is damaged: one of {', '.join(self._limited)} is out of range")
+        slab[:] = self._first
+        slab[..., self._places] = flat
+        slab.view(np.int64)[..., self._count_places] = np.nan_to_num(flat.take(self._counts, -1)).clip(0, 2.0**62)
+
+    def split(self, flat: Array) -> dict[str, Array]:
+        groups = flat.shape[:-1]
+        return {name: flat[..., where].reshape(groups + shape) for name, (where, shape) in self._where.items()}
+
+    def join(self, state: Mapping[str, Array], groups: tuple[int, ...] = ()) -> Array:
+        return np.concatenate([state[name].reshape(*groups, -1) for name in self._where], -1, dtype=np.float64)

@@ -1,0 +1,293 @@
+"""What ARX, ARMAX, Auto and Regression share: a slab of state, and the calls that reach its kernel."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from struct import Struct
+from struct import error as PackError
+from typing import Any, Self
+
+import numpy as np
+
+from peterka.checks import Array, Rows
+from peterka.models.base import Estimator, Layout, State, places, prediction_layout
+from peterka.models.recursion import Recursion
+from peterka.models.slab import SavedFields
+from peterka.models.structure import Structure
+from peterka.numerics.blocks import Plan, address_of, aligned, whole_chunks
+from peterka.numerics.clock import PERIOD
+from peterka.numerics.jit import Entry
+from peterka.numerics.stream import calls
+from peterka.numerics.stream.calls import GIVE_FLAGS, HAS_U, HAS_Y, LEARNS, REFUSED, SCALAR
+from peterka.numerics.stream.estimates import COVARIANCE, DEVIATIONS, PREDICTION, THETA
+from peterka.results import Trace
+
+NAN = math.nan
+_PLAIN = frozenset({float, np.float64, int, np.float32, np.int64})
+_FLOAT = np.dtype(np.float64)
+_STEP = HAS_U | HAS_Y | LEARNS
+_SCALAR_STEP = _STEP | SCALAR
+_DETAIL = {"theta": THETA, "theta_std": DEVIATIONS, "cov": COVARIANCE}
+
+
+class Design:
+    """All that estimators copied from one another have in common."""
+
+    def __init__(self, structure: Structure, plan: Plan, kernel: Entry) -> None:
+        self.structure, self.plan, self.kernel = structure, plan, kernel
+        outputs, n = len(structure.outputs), structure.parameters
+        self.layout: Layout = (
+            *prediction_layout(outputs),
+            ("noise_cov", (outputs, outputs)),
+            ("theta", (outputs, n)),
+            ("theta_std", (outputs, n)),
+            ("cov", (outputs, n, n)),
+        )
+        self.places = places(self.layout)
+        # By detail: the length of an estimate.
+        self.lengths = [self.places[key][0].stop for key in ("noise_cov", "theta", "theta_std", "cov")]
+        self.spare = 2 * outputs * n + (n + 3) * whole_chunks(n + 1)
+        self.inbox = plan.start("inbox")
+        self.packers = [Struct(f"{len(names)}d").pack_into for names in (structure.inputs, structure.outputs)]
+
+    @cached_property
+    def saved(self) -> SavedFields:
+        return SavedFields(self.plan)
+
+    @cached_property
+    def buffers(self) -> list[tuple[int, Array, int]]:
+        """Without the covariance and with it: what to ask, the estimate, and its address."""
+        flat = aligned(self.lengths[COVARIANCE] + self.spare)
+        return [(calls.ESTIMATE + k, flat[: self.lengths[k]], flat.ctypes.data) for k in (DEVIATIONS, COVARIANCE)]
+
+
+class StreamModel(Estimator):
+    """A linear model of its outputs' and inputs' lags, learned by one compiled kernel."""
+
+    _call: Callable[..., float]
+
+    def _build(self, structure: Structure, plan: Plan, kernel: Entry, max_lateness: float | None = None) -> None:
+        """The last line of a constructor."""
+        self.inputs, self.outputs = structure.inputs, structure.outputs
+        self._design = Design(structure, plan, kernel)
+        self._call = kernel.call
+        self._own(plan.slab()[0])
+        self._ask(calls.REFRESH)
+        self._wait_for_late_rows(max_lateness)
+        self._direct = max_lateness is None  # whether a sample may go straight to the kernel
+        self._scalar = self._direct and len(self.inputs) == len(self.outputs) == 1
+        self.frozen = False
+
+    def _own(self, slab: Array) -> None:
+        self._slab, self._address = slab, address_of(slab)
+        first_y = self._design.inbox + len(self.inputs)
+        self._u, self._y = slab[self._design.inbox : first_y], slab[first_y : first_y + len(self.outputs)]
+
+    def _ask(self, asked: int, job: int = 0) -> None:
+        self._call(self._address, asked, job, 0.0, 0.0, 0.0, 0.0)
+
+    def _field(self, name: str) -> Any:
+        """A copy of a field of the state, by its saved name."""
+        return self._slab[self._design.plan.places(name)]
+
+    # Learning. Values of the usual types go straight to the kernel; all else is checked first.
+
+    def step(self, u: Any, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> Any:
+        if type(u) is float is type(y) and self._scalar and t is weight is None and learn and not self.frozen:
+            pred = self._call(self._address, _SCALAR_STEP, 0, u, y, NAN, 1.0)
+        elif y is None or (u is None and self.inputs):
+            pred = REFUSED
+        else:
+            pred = self._offer(u, y, t, weight, learn, 0)
+        if pred == REFUSED:
+            return super().step(u, y, t, weight, learn)
+        return pred if len(self.outputs) == 1 else self._predictions()
+
+    def take(self, u: Any, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> int:
+        flags = self._offer(u, y, t, weight, learn, GIVE_FLAGS)
+        return super().take(u, y, t, weight, learn) if flags == REFUSED else int(flags)
+
+    def observe(self, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> None:
+        if y is None or not self.inputs or self._offer(None, y, t, weight, learn, 0) == REFUSED:
+            super().observe(y, t, weight, learn)
+
+    def apply(self, u: Any, t: Any = None) -> Any:
+        pred = REFUSED if u is None else self._offer(u, None, t, None, True, 0)
+        if pred == REFUSED:
+            return super().apply(u, t)
+        return pred if len(self.outputs) == 1 else self._predictions()
+
+    def _offer(self, u: Any, y: Any, t: Any, weight: Any, learn: bool, asked: int) -> float:
+        """The kernel's answer, or REFUSED, with nothing changed, if the sample needs a closer look."""
+        if t is None:
+            t = NAN
+        elif type(t) not in _PLAIN or t != t:
+            return REFUSED
+        if weight is None:
+            weight = 1.0
+        elif type(weight) not in _PLAIN:
+            return REFUSED
+        if learn and not self.frozen:
+            asked += LEARNS
+        try:
+            if self._scalar and type(u) in _PLAIN and type(y) in _PLAIN:
+                return self._call(self._address, asked + (HAS_U | HAS_Y | SCALAR), 0, u, y, t, weight)
+            if not self._direct:
+                return REFUSED
+            if u is None and not self._design.structure.dynamic:
+                return REFUSED
+            if u is not None or not self.inputs:
+                asked += HAS_U
+                if u is not None and not _put(u, self._u, self._design.packers[0]):
+                    return REFUSED
+            if y is not None:
+                asked += HAS_Y
+                if not _put(y, self._y, self._design.packers[1]):
+                    return REFUSED
+            return self._call(self._address, asked, 0, 0.0, 0.0, t, weight)
+        except (PackError, OverflowError):
+            return REFUSED
+
+    def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
+        asked = LEARNS * learn
+        if u is not None:
+            self._u[:], asked = u, asked + HAS_U
+        if y is not None:
+            self._y[:], asked = y, asked + HAS_Y
+        self._call(self._address, asked, 0, 0.0, 0.0, t, weight)
+
+    def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
+        design, count = self._design, len(rows.y)
+        detail = max((_DETAIL[name] for name in keep), default=PREDICTION)
+        length = design.lengths[detail]
+        kept = np.empty(count * length + design.spare if keep else 0)
+        said, flags = np.empty((3, *rows.y.shape)), np.empty(count, np.uint16)
+        arrays = rows.u, rows.y, rows.t, rows.weight, rows.learn, said[0], said[1], said[2], flags, kept
+        job = np.array([count, length, detail, 1, *map(address_of, arrays)])
+        self._ask(calls.RUN, address_of(job))
+        table = kept[: count * length].reshape(-1, length)
+        history = {key: table[:, design.places[key][0]].reshape(count, *design.places[key][1]) for key in keep}
+        return Trace(said[0], said[1], said[2], rows.y, flags, history)
+
+    def compile(self) -> None:
+        """The kernel was loaded by the constructor."""
+
+    # Reading.
+
+    @property
+    def flag_bits(self) -> int:
+        return int(self._field("events")) | int(self._field("standing"))
+
+    def layout(self, covariance: bool = True) -> Layout:
+        return self._design.layout if covariance else self._design.layout[:-1]
+
+    def estimate(self, covariance: bool = True) -> Array:
+        asked, flat, address = self._design.buffers[covariance]
+        self._call(self._address, asked, address, 0.0, 0.0, 0.0, 0.0)
+        return flat
+
+    def _own_estimate(self, detail: int) -> Array:
+        """In memory of its own, since copies of this estimator may be read by other threads."""
+        flat = np.empty(self._design.lengths[detail] + self._design.spare * (detail > PREDICTION))
+        self._ask(calls.ESTIMATE + detail, address_of(flat))
+        return flat
+
+    def _estimate_copy(self, covariance: bool) -> Array:
+        return self._own_estimate(COVARIANCE if covariance else DEVIATIONS)
+
+    def _value(self, key: str, covariance: bool = False) -> Any:
+        where, shape = self._design.places[key]
+        values = self._own_estimate(_DETAIL.get(key, PREDICTION))[where]
+        if len(self.outputs) > 1:
+            return values.reshape(shape).copy()
+        return values.reshape(shape[1:]).copy() if key in _DETAIL else values.item()
+
+    def _predictions(self) -> Array:
+        return self._field("output.pred" if self._design.structure.dynamic else "output.said")
+
+    def _per_output(self, values: Array) -> Any:
+        return values if len(self.outputs) > 1 else values[0] if values.ndim > 1 else values.item()
+
+    @property
+    def theta(self) -> Array:
+        """The parameters, in the order of `names`; NaN where the data cannot tell."""
+        return self._value("theta")
+
+    @property
+    def theta_std(self) -> Array:
+        return self._value("theta_std")
+
+    @property
+    def cov(self) -> Array:
+        """The parameters' covariance, for each output."""
+        return self._value("cov")
+
+    @property
+    def noise_cov(self) -> Any:
+        return self._value("noise_cov")
+
+    @property
+    def log_evidence(self) -> Any:
+        """The log density that the predictions gave to the rows learned so far, for each output."""
+        return self._per_output(self._field("output.evidence"))
+
+    @property
+    def sample_time(self) -> float:
+        """Seconds per sample, as given or learned; NaN while unknown."""
+        return float(self._field("clock")[PERIOD]) or NAN
+
+    @property
+    def excited(self) -> Any:
+        """For each parameter, whether recent data tell about it. The others are being held."""
+        return self._per_output(self._excited())
+
+    def _excited(self) -> Array:
+        plan = self._design.plan.given["output"][0]
+        excited = np.empty((len(self.outputs), len(self._names)), bool)
+        excited[:, plan.given["shown"]] = self._field("output.excited") > 0
+        return excited & ~np.isnan(self.values(False)["theta"])
+
+    def details(self) -> dict[str, Any]:
+        return {"names": self.names, "excited": self._excited().tolist()}
+
+    def recursion(self) -> Recursion:
+        """The present model and lags, as plain arrays."""
+        flat = np.empty(Recursion.length(self._design.structure))
+        self._ask(calls.RECURSION, address_of(flat))
+        return Recursion(self._design.structure, flat, bool(self._field("observed")))
+
+    # Keeping.
+
+    def _get_state(self) -> State:
+        return self._design.saved.split(self._design.saved.read(self._slab))
+
+    def _set_state(self, state: State) -> None:
+        self._design.saved.write(self._slab, self._design.saved.join(state))
+        self._ask(calls.REFRESH)
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        slab = aligned(len(self._slab))
+        slab[:] = self._slab
+        twin._own(slab)
+        if self._backlog is not None:
+            twin._backlog = self._backlog.copy()
+        return twin
+
+    __copy__ = copy
+
+
+def _put(values: Any, inbox: Array, pack_into: Callable[..., None]) -> bool:
+    kind = type(values)
+    if kind is np.ndarray:
+        if values.dtype is not _FLOAT or values.shape != inbox.shape:
+            return False
+        inbox[:] = values
+    elif kind is list or kind is tuple:
+        pack_into(inbox, 0, *values)
+    elif kind in _PLAIN:
+        pack_into(inbox, 0, values)
+    else:
+        return False
+    return True

@@ -1,0 +1,214 @@
+"""Least squares that forgets without winding up: the part that every learner on one factor shares."""
+
+import math
+from typing import Annotated, Any
+
+from peterka.numerics.blocks import Cells, Indices, Number, Size, inner, lane, lanes_in
+from peterka.numerics.cells import any_item, lane_cells, sums_before, total
+from peterka.numerics.factor import (
+    VAST,
+    Factor,
+    absorb,
+    back_substitute,
+    clear,
+    eliminate,
+    hide_aliased,
+    invert,
+    new_direction,
+    open_pivot,
+)
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES, fma, in_lane, lane_of, larger, smaller, some, sqrt, where
+from peterka.numerics.stream.changes import own_evidence
+from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
+from peterka.numerics.stream.plant import Output, Plant, review
+
+KEPT_ROWS = 10.0  # after a change
+_IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
+_MOST_LEVERAGE = 10.0
+_NOVEL, _SIGNIFICANT = 3.0, 4.0
+LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
+
+
+class FactorOutput(Output):
+    factor: Annotated[Factor, inner(Factor)]
+    has_constant: Size
+    drifting: Size
+    cautious: Size  # whether predictions leave out what is not `_credible`
+    shown: Indices  # [pivot]: its parameter's place among the names
+    term: Indices  # [pivot]: the regressor in x whose score speaks of it
+    samples: Number  # how many rows the factor is worth
+    level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
+    excitation: Cells  # the recent mean of xi²
+    least: Cells  # the smallest p so far
+    excited: Cells  # 1 or 0
+    forgets: Cells
+
+
+@inline
+def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
+    out.pred, out.leverage = eliminate(f, x)
+    if out.cautious and some(out.leverage > _NOVEL):
+        pred = 0.0
+        for i in range(0, f.n, x.width):
+            pred = fma(f.xi.chunk[i], _credible(f, i, out.noise), pred)
+        out.pred = where(out.leverage > _NOVEL, total(x, pred), out.pred)
+    out.blind = 0.0
+    if some(f.empty > 0):
+        for k in range(lanes_in(f)):
+            lane(out, k).blind = new_direction(lane(f, k), lane_cells(x, k)) + 1
+
+
+@inline
+def _credible(f: Factor, i: int, noise: Any) -> Any:
+    """A chunk of r, less the coefficients that are mere noise and would be taken far beyond their data."""
+    xi, r, p = f.xi.chunk[i], f.r.chunk[i], f.p.chunk[i]
+    return where((xi * xi * p > _NOVEL) & (r * r < _SIGNIFICANT * noise * p), 0.0, r)
+
+
+@inline
+def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
+    """No one row may outweigh all the others many times over."""
+    most = _MOST_LEVERAGE * larger(out.given_weight, 1.0)
+    capped = (weight * leverage > most) & (out.release <= 1)
+    return where(capped, most / leverage, weight) if plant.guarded and some(capped) else weight
+
+
+@inline
+def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float) -> Any:
+    """Learn the row last reduced by `out.factor`. Returns the weight that is left for its error."""
+    f, learned = out.factor, weight > 0
+    if not some(learned):
+        return weight
+    odd = learned & (blind + out.release > 0)
+    if some(odd):
+        for k in range(lanes_in(f)):
+            if in_lane(odd, k):
+                _make_room(lane(out, k), int(lane_of(blind, k)) - 1, lane_of(weight, k))
+    fade = where(learned, 1.0 / forgetting - 1.0, 0.0)
+    left = absorb(f, x, where(learned, y, 0.0), weight, out.forgets, fade)
+    out.samples = where(learned, fma(forgetting, out.samples, 1.0), out.samples)
+    share = where(learned, max(0.05, min(5 * (1 - forgetting), 1.0)), 0.0)
+    for i in range(0, f.n, x.width):
+        xi, mean = f.xi.chunk[i], out.excitation.chunk[i]
+        out.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + 1e-290)
+    if out.drifting:
+        _let_level_drift(out, learned)
+    return left
+
+
+@inline
+def _let_level_drift(out: FactorOutput, learned: Any) -> None:
+    """Errors that keep their sign ask for a faster level, and errors that alternate for a slower one."""
+    rate = out.level_rate * fma(0.05, out.recent[0] * out.recent[1], 1.0)
+    out.level_rate = where(learned, smaller(larger(rate, _LEVEL_RATES[0]), _LEVEL_RATES[1]), out.level_rate)
+    out.factor.p[0] += where(learned, out.level_rate, 0.0)
+
+
+@kernel
+def _make_room(out: FactorOutput, empty_pivot: int, weight: float) -> None:
+    f = out.factor
+    if out.release > 0 and out.has_constant and f.p[0] > 0:
+        f.p[0] += out.release
+    if empty_pivot >= 0 and out.release < VAST:
+        open_pivot(f, empty_pivot, weight)
+    out.release = 0.0
+
+
+@review.of(FactorOutput)
+def _review_excitation(out: FactorOutput, plant: Plant) -> None:
+    """A pivot that the recent rows barely move forgets nothing, so its variance cannot wind up."""
+    f, idle = out.factor, False
+    for i in range(0, f.n, f.p.width):
+        p = f.p.chunk[i]
+        least = out.least.chunk[i] = where(p > 0, smaller(p, out.least.chunk[i]), math.inf)
+        excited = (p > 0) & (_IDLE * out.excitation.chunk[i] * out.samples * least >= 1)
+        out.excited.chunk[i] = where(excited, 1.0, 0.0)
+        if plant.guarded:
+            out.forgets.chunk[i] = where(excited | (p == 0), 1.0, 0.0)
+        idle |= any_item(f.p, ~excited & (sums_before(f.p, 1.0) < f.n - i))
+    out.unexcited = where(idle & (out.rows > 0), 1.0, 0.0)
+
+
+@kernel
+def cut_memory(out: FactorOutput) -> None:
+    """Keep a few rows' worth. An idle pivot keeps all, unless its own coefficient is evidently wrong."""
+    f = out.factor
+    for i in range(f.n):
+        moving = own_evidence(out, out.term[i])
+        if moving > 0 and out.excitation[i] > 1e4 * moving:
+            # The factor explains this regressor by far larger values than it has: it holds a fault.
+            keep_share(out, 0.0)
+            return
+        if out.excited[i]:
+            f.p[i] *= max(out.samples / KEPT_ROWS, 1.0)
+        elif f.p[i] > 0 and out.excitation[i] > 0.01 * moving > 0:
+            f.p[i] = max(f.p[i], 1 / (KEPT_ROWS * out.excitation[i]))
+        else:
+            continue
+        out.least[i] = math.inf
+    out.samples = min(out.samples, KEPT_ROWS)
+
+
+@kernel
+def keep_share(out: FactorOutput, share: float) -> None:
+    f = out.factor
+    if share == 0:
+        clear(f)
+    for i in range(f.n):
+        f.p[i] = min(f.p[i] / share, 1e220) if share else 0.0
+        out.least[i], out.excitation[i], out.forgets[i] = math.inf, 0.0, 1.0
+    out.samples = min(out.samples, 1.0)
+
+
+@kernel
+def solve_credible(f: Factor, out: FactorOutput, theta: Any) -> None:
+    """The coefficients behind the last prediction from f."""
+    for i in range(0, f.n, theta.width):
+        theta.chunk[i] = _credible(f, i, out.noise if out.cautious else 0.0)
+    back_substitute(f, f.n, theta)
+
+
+@kernel
+def write_factor_root(f: Factor, root: Any, stride: int) -> None:
+    invert(f, f.n, root, stride)
+    for j in range(f.n):
+        scale = math.sqrt(f.p[j])
+        for i in range(0, stride, root.width):
+            root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < f.n else 0.0
+
+
+@kernel
+def write_factor(
+    f: Factor, size: int, shown: Any, noise: float, n: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
+) -> None:
+    """The first `size` parameters of f, to their `shown` places among n. `work` holds (size + 2) rows."""
+    stride = (size + LANES - 1) // LANES * LANES
+    own, row, inverse = work, work + stride, work + 2 * stride
+    for i in range(size):
+        own[i] = f.r[i]
+    back_substitute(f, size, own)
+    if detail > THETA or f.empty > 0:
+        invert(f, size, inverse, stride)
+    if f.empty > 0:
+        hide_aliased(f, size, inverse, stride, own)
+    for i in range(size):
+        theta[shown[i]] = own[i] = finite(own[i])
+    if detail == THETA:
+        return
+    for first in range(0, size, LANES):
+        variance = 0.0
+        for j in range(first, size):
+            column = inverse.chunk[j * stride + first]
+            variance = fma(column * f.p[j], column, variance)
+        row.chunk[first] = sqrt(finite(variance * noise + 0.0 * own.chunk[first]))
+    for i in range(size):
+        std[shown[i]] = row[i]
+    for i in range(size if detail == COVARIANCE else 0):
+        for first in range(0, i + 1, LANES):
+            products = 0.0
+            for j in range(i, size):
+                products = fma(inverse[j * stride + i] * f.p[j], inverse.chunk[j * stride + first], products)
+            row.chunk[first] = finite(products * noise + 0.0 * (own.chunk[first] + own[i]))
+        for k in range(i + 1):
+            cov[shown[i] * n + shown[k]] = cov[shown[k] * n + shown[i]] = row[k]

@@ -1,0 +1,131 @@
+"""Noticing that the plant has changed, from errors that go with a regressor or keep one sign.
+
+Each score is a fading sum of terms, judged against the fading sum of their squares. That ratio has
+no units, and needs no noise level.
+"""
+
+import math
+from typing import Any
+
+from peterka.flags import CHANGE
+from peterka.numerics.blocks import lane, lanes_in, part
+from peterka.numerics.cells import any_item
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import fma, in_lane, some, where
+from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
+
+FADE = 0.99
+EVIDENT = 40.0  # squared deviations of a score; chance passes it about once in 10⁹ looks
+PATIENCE = 200.0
+_CALM_ROWS = 12
+_COLLAPSE = 1e4
+
+
+@inline
+def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
+    """Add a standardised error, which is 0 for a row that is not `counted`."""
+    rate = where(counted, where(out.rows > 0, 0.02, 1.0), 0.0)
+    for i in range(0, terms, out.x.width):
+        centre = out.centre.chunk[i]
+        away = out.x.chunk[i] - centre
+        out.centre.chunk[i] = fma(rate, away, centre)
+        term = z * away
+        out.score.chunk[i] = fma(FADE, out.score.chunk[i], term)
+        out.spread.chunk[i] = fma(term, term, FADE * FADE * out.spread.chunk[i])
+    out.bias = fma(FADE, out.bias, z)
+    out.bias_spread = fma(z, z, FADE * FADE * out.bias_spread)
+
+
+@inline
+def look_for_change(plant: Plant, j: int) -> None:
+    out = part(plant.output, j)
+    changed = _evident(out.bias, out.bias_spread)
+    for i in range(0, plant.terms, out.x.width):
+        changed |= any_item(out.x, _evident(out.score.chunk[i], out.spread.chunk[i]))
+    changed &= plant.watchful > 0
+    span, enough = out.calm_high - out.calm_low, out.rows >= out.calm_from + _CALM_ROWS
+    collapsed = enough & (span > 0) & (out.noise > _COLLAPSE * span * span)
+    if some(changed | collapsed):
+        for k in range(lanes_in(plant)):
+            if in_lane(collapsed, k):
+                _follow_collapse(lane(plant, k), j)
+            elif in_lane(changed, k):
+                declare_change(lane(plant, k), j, False)
+    out.calm_low = where(enough, math.inf, out.calm_low)
+    out.calm_high = where(enough, -math.inf, out.calm_high)
+    out.calm_from = where(enough, out.rows, out.calm_from)
+
+
+@inline
+def _evident(score: Any, spread: Any) -> Any:
+    return score * score > fma(EVIDENT, spread, 1e-250)
+
+
+@inline
+def own_evidence(out: Output, i: int) -> float:
+    """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0."""
+    level_is_off = 4 * out.bias * out.bias > EVIDENT * out.bias_spread
+    return out.spread[i] / out.bias_spread if _evident(out.score[i], out.spread[i]) and not level_is_off else 0.0
+
+
+@kernel
+def declare_change(plant: Plant, j: int, abrupt: bool) -> None:
+    """Discount the past. A plant that keeps drifting is reported ever more seldom."""
+    out = part(plant.output, j)
+    quiet = out.rows - out.changed_at
+    if quiet > 10 * out.patience:
+        out.patience = PATIENCE
+    if quiet > (PATIENCE / 4 if abrupt or out.alarm > 0 else out.patience):
+        raise_flag(plant, CHANGE)
+        out.patience *= 1 if abrupt else 2
+    out.changed_at = out.rows
+    discount(out, plant)
+    out.release = max(out.release, 1.0)
+    _clear_scores(plant, out)
+
+
+@kernel
+def _clear_scores(plant: Plant, out: Output) -> None:
+    out.bias = out.bias_spread = 0.0
+    for i in range(plant.terms):
+        out.score[i] = out.spread[i] = 0.0
+
+
+@kernel
+def _follow_collapse(plant: Plant, j: int) -> None:
+    """The noise level is far above all that y now does, so it stems from far larger data.
+
+    It drops at once, and the information in step with it: the estimates and their covariance stay.
+    """
+    out = part(plant.output, j)
+    level = (out.calm_high - out.calm_low) ** 2
+    rescale(out, plant, max(level / out.noise, 1e-200))
+    out.noise, out.noise_sum, out.noise_count = level, level, 1.0
+    out.dof = 1.0 + plant.prior_dof
+    out.quantum = min(out.quantum, out.calm_high - out.calm_low)
+    plant.low[j], plant.high[j] = out.calm_low, out.calm_high
+    _forget_errors(plant, j)
+
+
+@kernel
+def _forget_errors(plant: Plant, j: int) -> None:
+    out = part(plant.output, j)
+    out.floor = 0.0
+    _clear_scores(plant, out)
+    for i in range(plant.terms):
+        out.centre[i] = out.x[i]
+    for k in range(plant.outputs if plant.outputs > 1 else 0):
+        plant.products[j * plant.outputs + k] = plant.products[k * plant.outputs + j] = 0.0
+
+
+@kernel
+def begin_again(plant: Plant, j: int) -> None:
+    """Forget all that output j has learned."""
+    out = part(plant.output, j)
+    rescale(out, plant, 0.0)
+    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = out.evidence = 0.0
+    out.noise, out.dof = plant.prior_sum / plant.prior_count, plant.prior_dof
+    out.calm_low, out.calm_high, out.changed_at = math.inf, -math.inf, -math.inf
+    out.weight = out.counts = 0.0
+    plant.restless = 1.0
+    _forget_errors(plant, j)

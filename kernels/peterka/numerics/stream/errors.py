@@ -1,0 +1,112 @@
+"""What each row's error says: the noise level, whiteness, coverage and evidence. One plant or eight."""
+
+import math
+from typing import Any
+
+from peterka.numerics.blocks import lanes_in, part
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import fma, lane_of, larger, log, smaller, sqrt, where
+from peterka.numerics.stream.changes import follow_scores
+from peterka.numerics.stream.faults import repeats_allowed
+from peterka.numerics.stream.plant import Output, Plant
+
+ECHOES = 3  # lags of the errors' autocorrelation
+SLOW_FADE = 0.998
+_CLIP = 2.0  # deviations, for the scores
+_PRECISION = 1e-13  # of y: errors below it are rounding
+_LONG_UNSEEN = 20
+
+
+@inline
+def follow_error(plant: Plant, out: Output) -> None:
+    counted = out.counts > 0
+    square = where(counted, out.square, 0.0)
+    ratio = where(counted & (out.noise > 0), square / out.noise, 0.0)
+    size = sqrt(smaller(ratio, _CLIP * _CLIP))
+    z = where(out.innovation < 0, -size, size)
+    if lanes_in(plant) == 1:
+        _follow_evidence(out, lane_of(ratio, 0))
+    _follow_whiteness(out, z, ratio, counted)
+    follow_scores(out, plant.terms, z, counted)
+
+    keep = where(counted, plant.noise_forgetting, 1.0)
+    out.square = square = smaller(out.ceiling * out.noise, square)
+    out.noise_sum = fma(keep, out.noise_sum, square)
+    out.noise_count = count = fma(keep, out.noise_count, out.counts)
+    out.noise = larger(out.floor, (out.noise_sum + plant.prior_sum) / (count + plant.prior_count))
+    out.dof = count + plant.prior_dof
+    out.rows += out.counts
+    y = where(counted, out.y, math.nan)
+    out.calm_low, out.calm_high = smaller(y, out.calm_low), larger(y, out.calm_high)
+
+
+@inline
+def _follow_whiteness(out: Output, z: Any, ratio: Any, counted: Any) -> None:
+    keep = where(counted, SLOW_FADE, 1.0)
+    for k in range(ECHOES - 1, -1, -1):
+        out.echo[k] = fma(z, out.recent[k], keep * out.echo[k])
+        out.recent[k] = out.recent[k - 1] if k else z
+    out.energy = fma(z, z, keep * out.energy)
+    # Student's 95% point, squared, is near 3.84 (dof + 1.2) / (dof - 1.3).
+    dof = smaller(out.dof, 1e9)
+    inside = counted & (ratio * (dof - 1.3) <= 3.8415 * (dof + 1.2))
+    out.covered = fma(keep, out.covered, where(inside, 1.0, 0.0))
+    out.judged = fma(keep, out.judged, out.counts)
+
+
+@inline
+def _follow_evidence(out: Output, ratio: float) -> None:
+    """Add the log of the Student-t density that the prediction gave to y."""
+    dof, variance = min(lane_of(out.dof, 0), 1e8), lane_of(out.noise * out.inflation, 0)
+    if lane_of(out.counts, 0) > 0 and dof > 0 and 0 < variance < 1e300 and ratio < 1e300:
+        inverse = 1.0 / dof
+        constant = _gamma_ratio(dof) if dof < 30 else inverse * (inverse * inverse / 24 - 0.25)
+        out.evidence += constant - 0.5 * fma(dof + 1, log(fma(ratio, inverse, 1.0)), log(2 * math.pi * variance))
+
+
+@kernel
+def _gamma_ratio(dof: float) -> float:
+    return math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - 0.5 * math.log(dof / 2)
+
+
+@inline
+def follow_repeats(out: Output) -> None:
+    step = abs(out.y - out.last)
+    moved = step > 0
+    run = smaller(out.repeats, 2 * repeats_allowed(out))
+    out.usual_repeats = fma(where(moved, 0.02, 0.0), run - out.usual_repeats, out.usual_repeats + 1e-30)
+    out.repeats = where(moved, 0.0, out.repeats + where(step == 0, 1.0, 0.0))
+    out.quantum = where(moved, smaller(step, out.quantum), out.quantum)
+    out.last = where(out.y == out.y, out.y, out.last)
+
+
+@inline
+def review_errors(plant: Plant, out: Output) -> None:
+    """Set the least noise level, and whether the errors are far from white."""
+    if plant.guarded:
+        rounding = where(out.quantum < math.inf, out.quantum * out.quantum / 12, 0.0)
+        precision = _PRECISION * smaller(larger(out.calm_high, -out.calm_low), 1e100)
+        precision = larger(precision, 0.0)
+        out.floor = larger(rounding * smaller(out.usual_repeats, 1.0), precision * precision)
+    loudest = 0.0
+    for k in range(ECHOES):
+        loudest = larger(abs(out.echo[k]), loudest)
+    # Five deviations of an autocorrelation from so many rows; a little less ends the flag.
+    bar = where(out.correlated > 0, 16.0, 25.0) * out.energy * out.energy
+    out.correlated = where(loudest * loudest * smaller(out.rows, 2 * out.judged) > bar, 1.0, 0.0)
+
+
+@kernel
+def follow_products(plant: Plant) -> None:
+    """The errors' products, over rows in which every output that is still alive was learned."""
+    whole = 1.0
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        whole = where((out.counts > 0) | (out.unseen > _LONG_UNSEEN), whole, 0.0)
+        size = sqrt(out.square)
+        plant.residuals[j] = where(out.innovation < 0, -size, size)
+    keep = where(whole > 0, plant.forgetting, 1.0)
+    for j in range(plant.outputs):
+        own, row = whole * plant.residuals[j], plant.products + j * plant.outputs
+        for k in range(j + 1):
+            row[k] = fma(own, plant.residuals[k], keep * row[k])

@@ -1,0 +1,238 @@
+"""The closer look at an odd row: missing, repeated and outlying outputs. One plant at a time."""
+
+import math
+
+from peterka.flags import MISSING, OUTLIER, STARVED, STUCK, UNEXCITED, WARMUP
+from peterka.numerics.blocks import part
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.stream.changes import begin_again, declare_change
+from peterka.numerics.stream.channels import accept, is_valid, screen_opening, spans_outside, try_wild_inputs
+from peterka.numerics.stream.lags import PATIENT_ROWS, age_doubt, clear_doubt, predict_output, predict_outputs, worst_mark
+from peterka.numerics.stream.plant import (
+    ABSENT,
+    HELD,
+    IMPUTED,
+    Output,
+    Plant,
+    is_warm,
+    mark,
+    raise_flag,
+    slot,
+)
+
+GATE = 25.0  # squared deviations; a normal error passes it once in two million rows
+CEILING = 16.0
+_WILD = 100.0  # spans of the output's range
+_PLAUSIBLE = 3.0
+_ALARM_FADE = 0.9
+_BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
+_STARVED_ROWS = 50
+
+
+@inline
+def repeats_allowed(out: Output) -> float:
+    """A longer run of one value has a chance of about e⁻¹⁴, going by the runs that this sensor has had."""
+    return 1.0 + 14.0 * out.usual_repeats
+
+
+@kernel
+def examine(plant: Plant, weight: float) -> None:
+    """Decide what is learned from each output at lag 0, and what stands for it in later rows' lags."""
+    plant.restless = 0.0
+    for j in range(plant.outputs):
+        if not is_valid(plant, j, part(plant.output, j).y):
+            part(plant.output, j).y = part(plant.output, j).measured = math.nan
+    if plant.guarded and _revise_lags(plant):
+        predict_outputs(plant)
+    for j in range(plant.outputs):
+        _judge(plant, j, weight)
+    if plant.unsettled > 0:
+        age_doubt(plant)
+        for channel in range(plant.channels):
+            plant.marks[slot(plant, plant.depth + 1, channel)] = 0.0
+        plant.unsettled -= 1
+        plant.restless = 1.0
+
+
+@kernel
+def _revise_lags(plant: Plant) -> bool:
+    """The new outputs are evidence about doubtful values before them. Returns whether any changed."""
+    changed = refuted = False
+    if screen_opening(plant):
+        changed = True
+        raise_flag(plant, OUTLIER)
+        for j in range(plant.outputs):
+            begin_again(plant, j)
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        if out.suspect == out.suspect and out.y == out.y:
+            changed |= _reconsider(plant, j)
+        error, span = out.y - out.pred, plant.high[j] - plant.low[j]
+        far = abs(error) > 2 * span and not error * error <= GATE * out.variance
+        refuted |= far and span > 0 and spans_outside(plant, j, out.y) <= 1
+    return try_wild_inputs(plant, refuted) | changed
+
+
+@kernel
+def _reconsider(plant: Plant, j: int) -> bool:
+    """Keep at lag 1 the outlier or its prediction, whichever explains the new output better."""
+    out, place = part(plant.output, j), slot(plant, 1, j)
+    was, miss = plant.ring[place], abs(out.y - out.pred)
+    believed = was == out.suspect
+    other = plant.ring[place] = out.expected if believed else out.suspect
+    predict_output(plant, j)
+    other_miss = abs(out.y - out.pred)
+    if not abs(miss - other_miss) > 0:
+        miss, other_miss = abs(out.y - was), abs(out.y - other)
+    swap = other_miss < miss and not (believed and out.alarm > _BELIEVED)
+    real = believed != swap
+    out.trust = _ALARM_FADE * out.trust + (1.0 if real else -1.0)
+    plant.ring[place] = other if swap else was
+    if real:
+        accept(plant, j, out.suspect)
+        plant.marks[place] = 0.0
+        clear_doubt(plant, j)
+    else:
+        mark(plant, 1, j, IMPUTED)
+    return True
+
+
+@kernel
+def _judge(plant: Plant, j: int, weight: float) -> None:
+    out = part(plant.output, j)
+    after_outlier, out.suspect = out.suspect == out.y, math.nan
+    out.alarm = out.alarm * _ALARM_FADE if out.alarm > 0.2 else 0.0
+    out.innovation = out.y - out.pred
+    if not is_warm(plant, out):
+        raise_flag(plant, WARMUP)
+        plant.restless = 1.0
+    if out.y != out.y:
+        raise_flag(plant, MISSING)
+        out.unseen += 1
+        _impute(plant, j)
+        return
+    worst = worst_mark(plant, j) if plant.unsettled > 0 else 0.0
+    out.unseen = 0.0
+    if worst > 0:
+        out.wanting += 1
+    elif out.wanting <= PATIENT_ROWS or plant.unsettled <= 1:
+        out.wanting = 0.0
+    else:
+        out.wanting = PATIENT_ROWS + 1
+    if worst > 0 and out.wanting > _STARVED_ROWS + plant.depth:
+        raise_flag(plant, STARVED)
+    if not plant.guarded:
+        accept(plant, j, out.y)
+    else:
+        square = out.innovation**2 / (out.variance + out.noise * (1.0 / weight - 1.0))
+        tested = is_warm(plant, out) and worst <= IMPUTED and out.blind == 0
+        outlying = tested and square > GATE
+        if not square <= GATE and _is_wild(plant, j):
+            return
+        if _is_frozen(plant, j, square if tested else 0.0, outlying and after_outlier):
+            accept(plant, j, out.y)
+            out.weight = out.counts = 0.0
+        elif outlying:
+            _take_outlier(plant, j, square)
+        else:
+            accept(plant, j, out.y)
+            out.outlier_run = 0.0
+        out.ceiling = CEILING * 4.0 ** min(max(out.outlier_run - 5, 0.0), 20.0) if tested else math.inf
+        if out.alarm + out.surprise > 0 or out.ceiling != CEILING:
+            plant.restless = 1.0
+    if worst > 0 or out.blind > 0:
+        out.counts = 0.0
+    _mind_overflow(plant, j)
+
+
+@kernel
+def _impute(plant: Plant, j: int) -> None:
+    """Put the prediction in the place of y, and learn nothing."""
+    out, place = part(plant.output, j), slot(plant, 0, j)
+    out.weight = out.counts = 0.0
+    if out.pred == out.pred:
+        # An unstable model must not run away while it is fed its own predictions.
+        reach = 10 * (plant.high[j] - plant.low[j]) if out.rows > 0 else math.inf
+        plant.ring[place] = min(max(out.pred, plant.low[j] - reach, -1e100), plant.high[j] + reach, 1e100)
+        mark(plant, 0, j, IMPUTED)
+    else:
+        plant.ring[place] = plant.ring[slot(plant, 1, j)]
+        mark(plant, 0, j, ABSENT if plant.low[j] > plant.high[j] else HELD)
+    if plant.low[j] > plant.high[j]:
+        plant.ring[place] = out.pred if abs(out.pred) <= 1e100 else 0.0
+
+
+@kernel
+def _is_wild(plant: Plant, j: int) -> bool:
+    """Set aside a value far outside the range. One that repeats is a fault code, however long it lasts.
+
+    Three different ones in a row are the plant's new level.
+    """
+    out = part(plant.output, j)
+    if spans_outside(plant, j, out.y) <= _WILD:
+        plant.wild[j] = 0.0
+        return False
+    plant.wild[j] += out.y != plant.code[j]
+    plant.code[j] = out.y
+    if plant.wild[j] >= 3:
+        plant.wild[j] = 0.0
+        accept(plant, j, out.y)
+        out.alarm = max(out.alarm, _BELIEVED)
+        return False
+    raise_flag(plant, OUTLIER)
+    _impute(plant, j)
+    out.y = math.nan
+    return True
+
+
+@kernel
+def _is_frozen(plant: Plant, j: int, square: float, repeated_outlier: bool) -> bool:
+    """Whether y has kept one value for too long to be chance. It is stuck if it should have moved."""
+    out = part(plant.output, j)
+    long_run = out.repeats >= repeats_allowed(out) or out.surprise > 0 or repeated_outlier
+    if not (plant.dynamic and out.y == out.last and long_run):
+        out.surprise = 0.0
+        return False
+    driven = plant.inputs == 0 or plant.still <= out.repeats
+    if out.surprise <= GATE:
+        out.surprise = max(out.surprise + (square - 2.0 if driven else 0.0), 1.0)
+    if out.surprise > GATE:
+        raise_flag(plant, STUCK)
+        mark(plant, 0, j, HELD)
+    else:
+        raise_flag(plant, UNEXCITED)
+    return True
+
+
+@kernel
+def _take_outlier(plant: Plant, j: int, square: float) -> None:
+    """It is learned with a weight that falls as its square. Many together are a change of the plant."""
+    out = part(plant.output, j)
+    raise_flag(plant, OUTLIER)
+    out.alarm += 1
+    out.outlier_run += 1
+    learning, weight = out.weight > 0, out.weight * GATE / square
+    out.suspect, out.expected = out.y, out.pred
+    beyond = spans_outside(plant, j, out.y)
+    believed = out.alarm > _BELIEVED or (out.trust > 0 and beyond <= _PLAUSIBLE)
+    if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
+        _impute(plant, j)
+    out.weight = weight
+    if out.alarm > _CHANGED and learning and out.sound == plant.terms:
+        declare_change(plant, j, True)
+        out.weight, out.release = weight * square / GATE, 10 * out.innovation**2 / max(out.noise, 1e-300)
+        out.release = min(out.release, 1e60)
+
+
+@inline
+def _mind_overflow(plant: Plant, j: int) -> None:
+    """A row too extreme for floats is not learned. If every row is, the learner holds one such."""
+    out = part(plant.output, j)
+    if out.leverage == out.leverage and not out.innovation**2 > 1e300:
+        out.overflows = 0.0
+        return
+    out.weight = out.counts = 0.0
+    out.overflows += 1
+    plant.restless = 1.0
+    if out.overflows > plant.depth + 2:
+        begin_again(plant, j)

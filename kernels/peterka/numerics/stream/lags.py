@@ -1,0 +1,148 @@
+"""From the ring to predictions, with the doubt that imputed lags add. One plant or eight."""
+
+import math
+
+from peterka.numerics.blocks import lane, lanes_in, part
+from peterka.numerics.cells import gather
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import fma, in_lane, smaller, some
+from peterka.numerics.stream.plant import ABSENT, IMPUTED, Output, Plant, linearise, needed_terms, predict, slot
+
+HUGE = 1e300
+PATIENT_ROWS = 20  # after so many incomplete rows, other channels' imputed values will do
+
+
+@inline
+def predict_output(plant: Plant, j: int) -> None:
+    out = part(plant.output, j)
+    source = plant.source + j * plant.stride
+    for i in range(0, plant.terms, out.x.width):
+        values = gather(plant.ring, plant.head, source + i, plant.mask)
+        out.x.chunk[i] = fma(values, plant.is_lag.chunk[i], plant.is_constant.chunk[i])
+    predict(out, plant, j)
+    out.sound = plant.terms
+    out.variance = smaller(HUGE, out.noise * (1.0 + out.leverage))
+    odd = (plant.unsettled + out.blind > 0) | ~(abs(out.pred) + out.leverage < HUGE)
+    if some(odd):
+        for k in range(lanes_in(plant)):
+            if in_lane(odd, k):
+                _qualify(lane(plant, k), j)
+
+
+@kernel
+def predict_outputs(plant: Plant) -> None:
+    for j in range(plant.outputs):
+        predict_output(plant, j)
+
+
+@kernel
+def _qualify(plant: Plant, j: int) -> None:
+    """Withdraw or widen a prediction that rests on less than measurements."""
+    out = part(plant.output, j)
+    if not abs(out.pred) + out.leverage < HUGE:
+        out.pred = out.variance = out.leverage = math.nan
+        return
+    worst = 0.0
+    if plant.unsettled > 0:
+        worst = worst_mark(plant, j)
+        out.variance = smaller(HUGE, out.variance + _lag_variance(plant, out, j))
+    carries_on = plant.guarded and plant.dynamic and out.dof >= 1
+    if worst == ABSENT or (worst > 0 and not plant.dynamic) or (out.blind > 0 and not carries_on):
+        out.pred = out.variance = math.nan
+
+
+@kernel
+def worst_mark(plant: Plant, j: int) -> float:
+    """The highest mark among the regressors that output j cannot do without. Sets `sound`."""
+    out, worst = part(plant.output, j), 0.0
+    out.sound, needed = plant.terms, needed_terms(out, plant)
+    for i in range(plant.terms - 1, -1, -1):
+        source = plant.source[j * plant.stride + i]
+        kind = plant.marks[(plant.head + source) & plant.mask] * plant.is_lag[i]
+        if kind and (out.wanting <= PATIENT_ROWS or not plant.dynamic or source % plant.channels == j):
+            out.sound = i
+            if i < needed:
+                worst = max(worst, kind)
+    return worst
+
+
+@inline
+def _doubt_index(plant: Plant, j: int, i: int) -> int:
+    """Where regressor i stands in `doubt`, or -1 for an input or the constant."""
+    lag, channel = divmod(plant.source[j * plant.stride + i], plant.channels)
+    return (lag - 1) * plant.first_input + channel if lag > 0 and channel < plant.first_input else -1
+
+
+@kernel
+def _lag_variance(plant: Plant, out: Output, j: int) -> float:
+    """beta' doubt beta. Row j of `cross` gets doubt beta, and after it beta in the order of `doubt`."""
+    size = plant.doubt_size
+    cross = plant.cross + 2 * j * size
+    doubtful = False
+    for a in range(size):
+        cross[a] = cross[size + a] = 0.0
+        doubtful |= plant.doubt[a * size + a] > 0
+    if not doubtful:
+        return 0.0
+    linearise(out, plant, j)
+    for i in range(plant.terms):
+        a = _doubt_index(plant, j, i)
+        if a >= 0:
+            cross[size + a] = out.beta[i]
+            if plant.doubt[a * size + a] > 0:
+                for b in range(size):
+                    cross[b] = fma(out.beta[i], plant.doubt[a * size + b], cross[b])
+    variance = 0.0
+    for a in range(size):
+        variance = fma(cross[a], cross[size + a], variance)
+    return variance if variance > 0 else 0.0
+
+
+@kernel
+def age_doubt(plant: Plant) -> None:
+    """Move `doubt` on by a row, taking in the outputs that were imputed at lag 0."""
+    size, new, doubt = plant.doubt_size, plant.first_input, plant.doubt
+    for a in range(size - 1, -1, -1):
+        for b in range(size - 1, -1, -1):
+            doubt[a * size + b] = doubt[(a - new) * size + b - new] if a >= new and b >= new else 0.0
+    for j in range(plant.outputs if size else 0):
+        out = part(plant.output, j)
+        if not _is_imputed(plant, j):
+            continue
+        cross = plant.cross + 2 * j * size
+        for b in range(new, size):
+            doubt[j * size + b] = doubt[b * size + j] = cross[b - new]
+        for k in range(j):
+            if _is_imputed(plant, k):
+                shared = 0.0
+                for a in range(size):
+                    shared += cross[a] * plant.cross[(2 * k + 1) * size + a]
+                doubt[j * size + k] = doubt[k * size + j] = shared
+        doubt[j * size + j] = out.variance
+        if new > plant.outputs:
+            error = plant.outputs + j
+            doubt[error * size + error] = doubt[error * size + j] = doubt[j * size + error] = out.noise
+
+
+@inline
+def _is_imputed(plant: Plant, j: int) -> bool:
+    return plant.marks[slot(plant, 0, j)] == IMPUTED and part(plant.output, j).variance < HUGE
+
+
+@kernel
+def clear_doubt(plant: Plant, j: int) -> None:
+    """Output j at lag 1 was a measurement after all."""
+    size = plant.doubt_size
+    for a in range(size):
+        plant.doubt[j * size + a] = plant.doubt[a * size + j] = 0.0
+
+
+@kernel
+def filter_inputs(plant: Plant, lag: int) -> None:
+    for i in range(plant.inputs):
+        mean = 0.0
+        for back in range(plant.input_span):
+            mean += plant.ring[slot(plant, lag + back, plant.first_input + i)]
+        before = plant.ring[slot(plant, lag + 1, plant.first_filtered + i)]
+        filtered = mean / plant.input_span * plant.input_gain + before * (1.0 - plant.input_gain)
+        plant.ring[slot(plant, lag, plant.first_filtered + i)] = filtered

@@ -1,0 +1,216 @@
+"""The state of a stream, and the verbs through which it reaches a learner.
+
+Past values lie in one ring, a row of channels per lag: the outputs, their errors (for a model with
+a noise polynomial), the inputs, and the filtered inputs (if any). Lag 0 is the row being predicted.
+
+The code of an ordinary sample has no branch on data, and serves one plant or eight side by side.
+Whatever is odd about a sample is settled first, a plant at a time, by ordinary branching code.
+"""
+
+from typing import Annotated, Any
+
+from peterka.numerics.blocks import Block, Cells, Count, Indices, Number, Scratch, Setting, Size, Table, parts, verb
+from peterka.numerics.jit import inline, kernel
+
+# What a value in the ring is, where it is not a measurement.
+IMPUTED = 1.0  # a prediction, of known variance
+HELD = 2.0  # the value before it, or a stuck sensor's
+ABSENT = 3.0  # from before the channel was first seen
+
+WARM = 10  # errors that must be seen before the noise level is trusted
+
+
+class Output(Block):
+    # The prediction.
+    x: Scratch  # the regressors
+    beta: Scratch  # the coefficients of x, after `linearise`
+    pred: Number
+    leverage: Number  # the variance of the prediction's error, less the noise, in units of the noise
+    blind: Number  # positive if x points where no row has pointed yet
+    variance: Number
+    # The row in hand.
+    measured: Number
+    y: Number  # NaN if missing or rejected
+    said: Number  # the prediction, scale and dof that stood when y came
+    said_std: Number
+    said_dof: Number
+    innovation: Number  # y less the prediction from the lags as they were finally judged
+    weight: Number  # with which to learn the row; 0 for not at all
+    given_weight: Number  # the user's
+    sound: Number  # how many leading regressors are measurements
+    counts: Number  # 1 if the error counts towards the noise level
+    inflation: Number  # the error's variance, in units of the noise
+    square: Number  # the error's square, as a sample of the noise variance
+    release: Number  # variance to add to the constant before the row is learned, in units of the noise
+    # The noise level.
+    rows: Number  # errors counted, ever
+    noise_sum: Number
+    noise_count: Number
+    noise: Number
+    dof: Number
+    floor: Number
+    ceiling: Number  # the most that one square may be, in units of the noise
+    evidence: Number
+    # Repeated values.
+    last: Number
+    quantum: Number  # the smallest step seen
+    repeats: Number
+    usual_repeats: Number
+    surprise: Number  # the evidence that the present run of repeats is a stuck sensor
+    # Outliers.
+    suspect: Number  # the last y, if it was an outlier that the next may yet bear out
+    expected: Number  # what was predicted in its place
+    trust: Number  # positive while outliers have mostly been borne out
+    alarm: Number  # a fading count of outliers
+    outlier_run: Number
+    # Missing values.
+    unseen: Number  # rows since y was last measured
+    wanting: Number  # measured rows in a row that lacked a regressor
+    overflows: Number
+    # Fading sums over standardised errors z.
+    centre: Cells  # the recent mean of x
+    score: Cells  # z (x - centre)
+    spread: Cells  # its squares
+    bias: Number  # z
+    bias_spread: Number
+    recent: Cells  # the last few z
+    echo: Cells  # z times each of those
+    energy: Number  # z²
+    covered: Number  # inside the 95% interval
+    judged: Number  # 1
+    # Changes.
+    calm_low: Number  # the range of y since `calm_from` errors had been counted
+    calm_high: Number
+    calm_from: Number
+    changed_at: Number
+    patience: Number  # rows without a change, after which the next one is news
+    unexcited: Number
+    correlated: Number
+
+
+class Plant(Block):
+    outputs: Size
+    inputs: Size
+    channels: Size
+    first_input: Size  # its channel
+    first_filtered: Size  # 0 for none
+    depth: Size  # the oldest lag in use
+    mask: Size  # the ring's length less one
+    terms: Size  # regressors in x
+    stride: Size  # that, in whole chunks
+    parameters: Size  # that an estimate shows per output
+    source: Indices  # [output][term]: lag * channels + channel
+    is_lag: Table  # [term]; 0 for the constant
+    is_constant: Table
+    valid: Table  # [channel][low, high]
+    dynamic: Size  # 0 for a regression
+    feedthrough: Size
+    guarded: Size
+    watchful: Size  # whether scores may declare a change
+    input_span: Size  # a filtered input is the mean of so many inputs,
+    input_gain: Setting  # through a first-order lag of this gain
+    forgetting: Setting
+    noise_forgetting: Setting
+    prior_sum: Setting  # the prior's part in the noise level
+    prior_count: Setting
+    prior_dof: Setting
+    doubt_size: Size  # outputs and errors, over the lags in use
+
+    head: Count
+    row: Count
+    ring: Cells
+    marks: Cells  # beside the ring
+    doubt: Cells  # the covariance of the imputed values in the ring, from lag 1
+    cross: Scratch
+    unsettled: Number  # rows until every mark has left the ring
+    restless: Number  # positive if the next row needs a closer look, whatever it holds
+    still: Number  # rows since an input moved
+    events: Number  # flags of the row in hand
+    standing: Number  # flags that hold from one review to the next
+    products: Cells  # [output][output], of errors
+    residuals: Scratch
+    # By channel.
+    low: Cells  # the range of the values accepted
+    high: Cells
+    wild: Cells  # rows for which values far outside it have been on trial
+    code: Cells  # the last value to be rejected as wild
+    seen: Cells
+    opening: Cells  # the first values
+    # Split samples.
+    clock: Cells
+    observed: Number  # 1 between `observe` and `apply`
+    nothing: Scratch  # NaN
+    inbox: Scratch  # u, then y
+    waiting: Cells  # with feed-through: y, its weight and whether to learn it, until u comes
+    output: Annotated[Any, parts(Output)]
+
+
+@inline
+def slot(plant: Plant, lag: int, channel: int) -> int:
+    return (plant.head + lag * plant.channels + channel) & plant.mask
+
+
+@inline
+def raise_flag(plant: Plant, flag: int) -> None:
+    plant.events = int(plant.events) | flag
+
+
+@kernel
+def mark(plant: Plant, lag: int, channel: int, kind: float) -> None:
+    plant.marks[slot(plant, lag, channel)] = kind
+    plant.unsettled = plant.depth + 2
+    plant.restless = 1.0
+
+
+@inline
+def is_warm(plant: Plant, out: Output) -> Any:
+    return out.rows + plant.prior_count >= WARM
+
+
+# A learner is a subclass of Output with bodies for these. The first three serve eight plants too.
+
+
+@verb
+def predict(out: Output, plant: Plant, j: int) -> None:
+    """Set `pred`, `leverage` and `blind` from `out.x`. It may be called again for the same row."""
+
+
+@verb
+def learn(out: Output, plant: Plant, j: int) -> None:
+    """Learn `out.y` with `out.weight`. Called once for every row, also when the weight is 0."""
+
+
+@verb
+def review(out: Output, plant: Plant) -> None:
+    """Set `unexcited`, and do what else needs doing only every few rows."""
+
+
+@verb
+def needed_terms(out: Output, plant: Plant) -> int:
+    """How many leading regressors must be measurements for the row to count."""
+    return plant.terms
+
+
+@verb
+def discount(out: Output, plant: Plant) -> None:
+    """The plant has changed: keep only a few rows' worth of what is known."""
+
+
+@verb
+def rescale(out: Output, plant: Plant, share: float) -> None:
+    """Keep the estimates, but only this share of the information; 0 forgets everything."""
+
+
+@verb
+def linearise(out: Output, plant: Plant, j: int) -> None:
+    """Set `out.beta`, so that the prediction is beta · x."""
+
+
+@verb
+def write_root(out: Output, plant: Plant, j: int, root: Any) -> None:
+    """After `linearise`: [parameters][stride], whose root' root is the covariance of beta ÷ the noise."""
+
+
+@verb
+def write_parameters(out: Output, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int) -> None:
+    """In the order of the names: theta; from detail 2 its deviations; from 3 its covariance."""
