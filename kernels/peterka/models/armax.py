@@ -71,5 +71,7 @@ def _known(given: Any) -> tuple[float, ...]:
     # A repeated root on the unit circle is found only to a few digits.
     radius = np.abs(np.roots(c)).max(initial=0)
     if radius > 1.001:
-        raise ValueError(f"C has a root of size {radius:.3g}; its inverse gives the same noise, and is usable")
+        raise ValueError(
+            f"C has a root of size {radius:.3g}; its inverse gives the same noise, and is usable"
+        )
     return tuple(c)

@@ -61,7 +61,11 @@ class Equation:
         return [
             *(Term("y", j, lag + 1) for lag in range(self.na) for j in range(len(self.outputs))),
             *(Term("u", i, lag) for lag, i in sorted(taps)),
-            *(Term(kind, 0, lag + 1) for kind, n in zip("wev", (self.nf, self.nc, self.nd), strict=True) for lag in range(n)),
+            *(
+                Term(kind, 0, lag + 1)
+                for kind, n in zip("wev", (self.nf, self.nc, self.nd), strict=True)
+                for lag in range(n)
+            ),
             *[CONSTANT] * self.constant,
         ]
 

@@ -80,7 +80,9 @@ def bounds_of(names: Sequence[str], bounds: Any, prior: Prior) -> Array:
     if not isinstance(bounds, Mapping | None):
         raise ValueError(f"bounds must map parameter names to [low, high], not {bounds!r}")
     pairs = by_name("bounds", bounds, names, (None, None))
-    table = np.array([checks.interval(f"bounds[{name!r}]", pair) for name, pair in zip(names, pairs, strict=True)])
+    table = np.array(
+        [checks.interval(f"bounds[{name!r}]", pair) for name, pair in zip(names, pairs, strict=True)]
+    )
     for name, fixed, (low, high) in zip(names, prior.fixed, table, strict=True):
         if fixed < low or fixed > high:
             raise ValueError(f"bounds[{name!r}] is impossible: the prior fixes it at {fixed:g}")

@@ -52,7 +52,9 @@ class Options:
         if self.window is not None and self.drifting:
             raise ValueError('offset="drifting" cannot be used with a window')
         usual = 1.0 if memories else FORGETTING
-        self.forgetting = checks.number("forgetting", usual if self.forgetting is None else self.forgetting, 0.1, 1)
+        self.forgetting = checks.number(
+            "forgetting", usual if self.forgetting is None else self.forgetting, 0.1, 1
+        )
         self.safeguards = checks.switch("safeguards", self.safeguards)
         if self.sample_time is not None:
             self.sample_time = checks.number("sample_time", self.sample_time, 1e-100)
@@ -61,7 +63,9 @@ class Options:
         """A filter's cut-off, per sample."""
         period = self.sample_time or 1.0
         unit = "Hz" if self.sample_time else "cycles per sample, or in Hz once sample_time is given"
-        return checks.number(f"{name} (in {unit})", getattr(self, name), 1e-6 / period, 0.49 / period) * period
+        return (
+            checks.number(f"{name} (in {unit})", getattr(self, name), 1e-6 / period, 0.49 / period) * period
+        )
 
 
 def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Structure, Plan, Entry]:
@@ -89,7 +93,10 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
         "drifting": options.drifting,
         "cautious": options.safeguards and equation.dynamic,
         "shown": equation.shown,
-        "term": [place[equation.in_samples(t._replace(kind=speaks_for.get(t.kind, t.kind)))] for t in equation.pivots],
+        "term": [
+            place[equation.in_samples(t._replace(kind=speaks_for.get(t.kind, t.kind)))]
+            for t in equation.pivots
+        ],
         "level_rate": LEVEL_RATE,
         "excitation": n,
         "least": np.full(n, math.inf),
@@ -99,7 +106,9 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
     general = ("prior_mean", "prior_std", "prior_cov", "bounds", "window", "drift", "prefilter")
     if all(getattr(options, name) is None for name in general) and equation.is_plain:
         return structure, structure.plan(PlainPlant, Plan(PlainOutput, lanes, **fields)), serve_plain
-    fields |= _product_fields(equation, place) | _colour_fields(equation, place) | _memory_fields(equation, options)
+    fields |= (
+        _product_fields(equation, place) | _colour_fields(equation, place) | _memory_fields(equation, options)
+    )
     knowledge = _knowledge_fields(equation, options, structure.noise[0])
     fields["cautious"] &= knowledge["prior_rows"] < n
     output = Plan(GeneralOutput, **fields | knowledge)
@@ -171,8 +180,13 @@ def _knowledge_fields(equation: Equation, options: Options, noise: float) -> dic
     names, outputs, order = equation.names, equation.outputs, equation.shown
     n, length = len(names), whole_chunks(len(names) + 1)
     given = (options.prior_mean, 1), (options.prior_std, 1), (options.prior_cov, 2)
-    priors = [Prior.of(names, *(for_output(value, outputs, j, rank) for value, rank in given)) for j in range(len(outputs))]
-    bounds = np.array([bounds_of(names, for_output(options.bounds, outputs, j, 2), prior) for j, prior in enumerate(priors)])
+    priors = [
+        Prior.of(names, *(for_output(value, outputs, j, rank) for value, rank in given))
+        for j in range(len(outputs))
+    ]
+    bounds = np.array(
+        [bounds_of(names, for_output(options.bounds, outputs, j, 2), prior) for j, prior in enumerate(priors)]
+    )
     count, bounded = max(len(prior.targets) for prior in priors), np.isfinite(bounds).any()
     rows, precisions = np.zeros((len(outputs), count, length)), np.zeros((len(outputs), count))
     for j, prior in enumerate(priors):

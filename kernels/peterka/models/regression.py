@@ -39,7 +39,10 @@ class Regression(StreamModel):
         valid: Any = None,
     ) -> None:
         options = Options.among(locals())
-        x, y = checks.channel_names("inputs", inputs, "x", 1), checks.channel_names("outputs", outputs, "y", 1)
+        x, y = (
+            checks.channel_names("inputs", inputs, "x", 1),
+            checks.channel_names("outputs", outputs, "y", 1),
+        )
         equation = Equation(x, y, 0, (1,) * len(x), (0,) * len(x), constant=False, dynamic=False)
         self._names = equation.names
         self._build(*design(equation, options))

@@ -34,7 +34,12 @@ class SavedFields:
         most = {"seen": OPENING + 1, "events": 0xFFFF, "standing": 0xFFFF, "row": 2.0**62} | plan.limits
         self._limited = {name: limit for name, limit in most.items() if name in self._where}
         self._checked = np.concatenate([np.r_[self._where[name][0]] for name in self._limited])
-        self._most = np.concatenate([np.full(np.prod(self._where[name][1], dtype=int), limit) for name, limit in self._limited.items()])
+        self._most = np.concatenate(
+            [
+                np.full(np.prod(self._where[name][1], dtype=int), limit)
+                for name, limit in self._limited.items()
+            ]
+        )
 
     def read(self, slab: Array) -> Array:
         words = slab.view(np.int64)
@@ -50,11 +55,17 @@ class SavedFields:
             raise ValueError(f"the state is damaged: one of {', '.join(self._limited)} is out of range")
         slab[:] = self._first
         slab[..., self._places] = flat
-        slab.view(np.int64)[..., self._count_places] = np.nan_to_num(flat.take(self._counts, -1)).clip(0, 2.0**62)
+        slab.view(np.int64)[..., self._count_places] = np.nan_to_num(flat.take(self._counts, -1)).clip(
+            0, 2.0**62
+        )
 
     def split(self, flat: Array) -> dict[str, Array]:
         groups = flat.shape[:-1]
-        return {name: flat[..., where].reshape(groups + shape) for name, (where, shape) in self._where.items()}
+        return {
+            name: flat[..., where].reshape(groups + shape) for name, (where, shape) in self._where.items()
+        }
 
     def join(self, state: Mapping[str, Array], groups: tuple[int, ...] = ()) -> Array:
-        return np.concatenate([state[name].reshape(*groups, -1) for name in self._where], -1, dtype=np.float64)
+        return np.concatenate(
+            [state[name].reshape(*groups, -1) for name in self._where], -1, dtype=np.float64
+        )

@@ -58,7 +58,9 @@ class Design:
     def buffers(self) -> list[tuple[int, Array, int]]:
         """Without the covariance and with it: what to ask, the estimate, and its address."""
         flat = aligned(self.lengths[COVARIANCE] + self.spare)
-        return [(calls.ESTIMATE + k, flat[: self.lengths[k]], flat.ctypes.data) for k in (DEVIATIONS, COVARIANCE)]
+        return [
+            (calls.ESTIMATE + k, flat[: self.lengths[k]], flat.ctypes.data) for k in (DEVIATIONS, COVARIANCE)
+        ]
 
 
 class StreamModel(Estimator):
@@ -66,7 +68,9 @@ class StreamModel(Estimator):
 
     _call: Callable[..., float]
 
-    def _build(self, structure: Structure, plan: Plan, kernel: Entry, max_lateness: float | None = None) -> None:
+    def _build(
+        self, structure: Structure, plan: Plan, kernel: Entry, max_lateness: float | None = None
+    ) -> None:
         """The last line of a constructor."""
         self.inputs, self.outputs = structure.inputs, structure.outputs
         self._design = Design(structure, plan, kernel)
@@ -166,7 +170,9 @@ class StreamModel(Estimator):
         job = np.array([count, length, detail, 1, *map(address_of, arrays)])
         self._ask(calls.RUN, address_of(job))
         table = kept[: count * length].reshape(-1, length)
-        history = {key: table[:, design.places[key][0]].reshape(count, *design.places[key][1]) for key in keep}
+        history = {
+            key: table[:, design.places[key][0]].reshape(count, *design.places[key][1]) for key in keep
+        }
         return Trace(said[0], said[1], said[2], rows.y, flags, history)
 
     def compile(self) -> None:

@@ -82,7 +82,9 @@ class Structure:
 
     @property
     def depth(self) -> int:
-        return max(self.least_depth, *(term.lag + (self.input_span - 1) * (term.kind == "u") for term in self.terms))
+        return max(
+            self.least_depth, *(term.lag + (self.input_span - 1) * (term.kind == "u") for term in self.terms)
+        )
 
     @property
     def doubt_size(self) -> int:
@@ -93,7 +95,9 @@ class Structure:
         outputs, channels = len(self.outputs), self.channels
         first = {"1": 0, "y": 0, "e": outputs, "u": channels - len(self.inputs)}
         table = np.zeros((outputs, whole_chunks(len(self.terms))), np.int64)
-        table[:, : len(self.terms)] = [term.lag * channels + first[term.kind] + term.index for term in self.terms]
+        table[:, : len(self.terms)] = [
+            term.lag * channels + first[term.kind] + term.index for term in self.terms
+        ]
         table[:, [i for i, term in enumerate(self.terms) if term.kind == "e"]] += np.arange(outputs)[:, None]
         return table
 

@@ -18,8 +18,19 @@ from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, models, overload, register_model
 
-from peterka.numerics.cells import CONSTANTS, INTEGERS, LANE, SHARED, SOLO, WIDE, CellsType, load, moved, store
-from peterka.numerics.jit import OPTIONS
+from peterka.numerics.cells import (
+    CONSTANTS,
+    INTEGERS,
+    LANE,
+    SHARED,
+    SOLO,
+    WIDE,
+    CellsType,
+    load,
+    moved,
+    store,
+)
+from peterka.numerics.jit import INNER
 from peterka.numerics.lanes import DOUBLE, INT64, LANES
 
 # In the slab. The plan gives a number its first value (default 0), and cells their shape.
@@ -104,7 +115,9 @@ def rows_of(count: int, length: int) -> Packed:
 class Plan:
     """A block's layout and constants. Parts are given as (plan, count); cells as a shape or first values."""
 
-    def __init__(self, block: type, lanes: int = 1, limits: dict[str, float] | None = None, **given: Any) -> None:
+    def __init__(
+        self, block: type, lanes: int = 1, limits: dict[str, float] | None = None, **given: Any
+    ) -> None:
         fields = _fields(block)
         if unknown := given.keys() - fields.keys():
             raise TypeError(f"{block.__name__} has no field {unknown}")
@@ -338,7 +351,7 @@ def verb(declaration: Callable[..., Any]) -> Any:
     def chosen(*arguments: Any) -> None:
         raise TypeError(f"{declaration.__name__} is for kernels")
 
-    @overload(chosen, strict=False, jit_options=OPTIONS | {"_nrt": False, "forceinline": True})
+    @overload(chosen, strict=False, jit_options=INNER | {"forceinline": True})
     def choose(*arguments: Any) -> Any:
         return next(bodies[block] for block in arguments[0].block.__mro__ if block in bodies)
 

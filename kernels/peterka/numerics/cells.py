@@ -55,7 +55,9 @@ class _Model(models.PrimitiveModel):
 
 def moved(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
     if kind == SHORTS:
-        return builder.bitcast(builder.gep(builder.bitcast(pointer, _SHORT.as_pointer()), [index]), pointer.type)
+        return builder.bitcast(
+            builder.gep(builder.bitcast(pointer, _SHORT.as_pointer()), [index]), pointer.type
+        )
     return builder.gep(pointer, [builder.mul(index, INT64(kind.stride))], inbounds=True)
 
 

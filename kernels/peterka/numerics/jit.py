@@ -14,23 +14,26 @@ from typing import Any, TypeVar
 
 import numba
 
+from peterka.numerics.linking import HandTunedCompiler, InnerCompiler
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 log = logging.getLogger("peterka")
 
 # No fastmath: it turns off the tests for NaN, and lets two copies of one formula round differently.
-OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+INNER = OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "pipeline_class": InnerCompiler}
 _IMPORT = re.compile(r"^from (peterkad?\.[\w.]+) import", re.MULTILINE)
 
 
 def kernel(function: F) -> F:
     """A function that only compiled code calls. It cannot allocate, so it counts no references."""
-    return numba.njit(**OPTIONS, no_cpython_wrapper=True, _nrt=False)(function)
+    return numba.njit(**INNER)(function)
 
 
 def inline(function: F) -> F:
     """A kernel that is merged into each caller."""
-    return numba.njit(**OPTIONS, no_cpython_wrapper=True, _nrt=False, forceinline=True)(function)
+    return numba.njit(**INNER, forceinline=True)(function)
 
 
 class Entry:
@@ -40,7 +43,7 @@ class Entry:
     trusts that each array has the signature's type, rank and layout.
     """
 
-    def __init__(self, function: Callable[..., Any], signature: str, options: dict[str, bool]) -> None:
+    def __init__(self, function: Callable[..., Any], signature: str, options: dict[str, Any]) -> None:
         self._function, self._signature, self._options = function, signature, OPTIONS | options
 
     @cached_property
@@ -67,9 +70,14 @@ class Entry:
         return self._dispatcher.compile(self._signature)
 
 
-def entry(signature: str, *, allocates: bool = False, nogil: bool = False) -> Callable[[Any], Entry]:
+def entry(
+    signature: str, *, allocates: bool = False, nogil: bool = False, hand_tuned: bool = False
+) -> Callable[[Any], Entry]:
     """Make a function an `Entry` with this numba signature."""
-    return lambda function: Entry(function, signature, {"_nrt": allocates, "nogil": nogil})
+    options = {"_nrt": allocates, "nogil": nogil} | (
+        {"pipeline_class": HandTunedCompiler} if hand_tuned else {}
+    )
+    return lambda function: Entry(function, signature, options)
 
 
 @cache

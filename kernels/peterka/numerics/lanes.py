@@ -221,6 +221,8 @@ def exp(typing: Any, x: Any) -> Any:
             terms.append(terms[-1] / k)
         shift = _like(x, INT64, 52)
         bits = builder.bitcast(_polynomial(builder, rest, terms), shift.type)
-        return builder.bitcast(builder.add(bits, builder.shl(builder.fptosi(power, shift.type), shift)), x.type)
+        return builder.bitcast(
+            builder.add(bits, builder.shl(builder.fptosi(power, shift.type), shift)), x.type
+        )
 
     return _elementwise(emit, x)

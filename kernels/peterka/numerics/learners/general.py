@@ -243,7 +243,9 @@ def _write_root(out: GeneralOutput, plant: Plant, j: int, root: Any) -> None:
 
 
 @write_parameters.of(GeneralOutput)
-def _write_parameters(out: GeneralOutput, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int) -> None:
+def _write_parameters(
+    out: GeneralOutput, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
+) -> None:
     if out.stale:
         _settle(out, plant, j)
     n = out.factor.n
@@ -265,6 +267,6 @@ def _write_parameters(out: GeneralOutput, plant: Plant, j: int, theta: Any, std:
 _open = opener(GeneralPlant)
 
 
-@entry(SIGNATURE)
+@entry(SIGNATURE, hand_tuned=True)
 def serve_general(address: int, asked: int, job: int, u: float, y: float, t: float, weight: float) -> float:
     return serve(_open(address), asked, job, u, y, t, weight)

@@ -180,7 +180,16 @@ def write_factor_root(f: Factor, root: Any, stride: int) -> None:
 
 @kernel
 def write_factor(
-    f: Factor, size: int, shown: Any, noise: float, n: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
+    f: Factor,
+    size: int,
+    shown: Any,
+    noise: float,
+    n: int,
+    theta: Any,
+    std: Any,
+    cov: Any,
+    work: Any,
+    detail: int,
 ) -> None:
     """The first `size` parameters of f, to their `shown` places among n. `work` holds (size + 2) rows."""
     stride = (size + LANES - 1) // LANES * LANES

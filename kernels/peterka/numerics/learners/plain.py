@@ -69,13 +69,17 @@ def _write_root(out: PlainOutput, plant: Plant, j: int, root: Any) -> None:
 
 
 @write_parameters.of(PlainOutput)
-def _write_parameters(out: PlainOutput, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int) -> None:
-    write_factor(out.factor, out.factor.n, out.shown, out.noise, plant.parameters, theta, std, cov, work, detail)
+def _write_parameters(
+    out: PlainOutput, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
+) -> None:
+    write_factor(
+        out.factor, out.factor.n, out.shown, out.noise, plant.parameters, theta, std, cov, work, detail
+    )
 
 
 _open = opener(PlainPlant)
 
 
-@entry(SIGNATURE)
+@entry(SIGNATURE, hand_tuned=True)
 def serve_plain(address: int, asked: int, job: int, u: float, y: float, t: float, weight: float) -> float:
     return serve(_open(address), asked, job, u, y, t, weight)

@@ -41,7 +41,9 @@ def serve(plant: Plant, asked: int, job: int, u: float, y: float, t: float, weig
         if asked & SCALAR:
             inbox[0], inbox[plant.inputs] = u, y
         refused = abs(t) > 1e100 or not 0 <= weight <= 1e100
-        for i in range(0 if asked & HAS_U else plant.inputs, plant.inputs + (plant.outputs if asked & HAS_Y else 0)):
+        for i in range(
+            0 if asked & HAS_U else plant.inputs, plant.inputs + (plant.outputs if asked & HAS_Y else 0)
+        ):
             refused |= abs(inbox[i]) > 1e100
         if refused:
             return REFUSED

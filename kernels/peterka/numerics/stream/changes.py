@@ -65,7 +65,9 @@ def _evident(score: Any, spread: Any) -> Any:
 def own_evidence(out: Output, i: int) -> float:
     """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0."""
     level_is_off = 4 * out.bias * out.bias > EVIDENT * out.bias_spread
-    return out.spread[i] / out.bias_spread if _evident(out.score[i], out.spread[i]) and not level_is_off else 0.0
+    return (
+        out.spread[i] / out.bias_spread if _evident(out.score[i], out.spread[i]) and not level_is_off else 0.0
+    )
 
 
 @kernel

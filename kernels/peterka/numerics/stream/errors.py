@@ -61,7 +61,9 @@ def _follow_evidence(out: Output, ratio: float) -> None:
     if lane_of(out.counts, 0) > 0 and dof > 0 and 0 < variance < 1e300 and ratio < 1e300:
         inverse = 1.0 / dof
         constant = _gamma_ratio(dof) if dof < 30 else inverse * (inverse * inverse / 24 - 0.25)
-        out.evidence += constant - 0.5 * fma(dof + 1, log(fma(ratio, inverse, 1.0)), log(2 * math.pi * variance))
+        out.evidence += constant - 0.5 * fma(
+            dof + 1, log(fma(ratio, inverse, 1.0)), log(2 * math.pi * variance)
+        )
 
 
 @kernel

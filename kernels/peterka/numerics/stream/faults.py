@@ -7,7 +7,14 @@ from peterka.numerics.blocks import part
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.stream.changes import begin_again, declare_change
 from peterka.numerics.stream.channels import accept, is_valid, screen_opening, spans_outside, try_wild_inputs
-from peterka.numerics.stream.lags import PATIENT_ROWS, age_doubt, clear_doubt, predict_output, predict_outputs, worst_mark
+from peterka.numerics.stream.lags import (
+    PATIENT_ROWS,
+    age_doubt,
+    clear_doubt,
+    predict_output,
+    predict_outputs,
+    worst_mark,
+)
 from peterka.numerics.stream.plant import (
     ABSENT,
     HELD,

@@ -6,7 +6,16 @@ from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.cells import gather
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import fma, in_lane, smaller, some
-from peterka.numerics.stream.plant import ABSENT, IMPUTED, Output, Plant, linearise, needed_terms, predict, slot
+from peterka.numerics.stream.plant import (
+    ABSENT,
+    IMPUTED,
+    Output,
+    Plant,
+    linearise,
+    needed_terms,
+    predict,
+    slot,
+)
 
 HUGE = 1e300
 PATIENT_ROWS = 20  # after so many incomplete rows, other channels' imputed values will do

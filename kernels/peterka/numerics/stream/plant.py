@@ -9,7 +9,19 @@ Whatever is odd about a sample is settled first, a plant at a time, by ordinary 
 
 from typing import Annotated, Any
 
-from peterka.numerics.blocks import Block, Cells, Count, Indices, Number, Scratch, Setting, Size, Table, parts, verb
+from peterka.numerics.blocks import (
+    Block,
+    Cells,
+    Count,
+    Indices,
+    Number,
+    Scratch,
+    Setting,
+    Size,
+    Table,
+    parts,
+    verb,
+)
 from peterka.numerics.jit import inline, kernel
 
 # What a value in the ring is, where it is not a measurement.
@@ -212,5 +224,7 @@ def write_root(out: Output, plant: Plant, j: int, root: Any) -> None:
 
 
 @verb
-def write_parameters(out: Output, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int) -> None:
+def write_parameters(
+    out: Output, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
+) -> None:
     """In the order of the names: theta; from detail 2 its deviations; from 3 its covariance."""
