@@ -25,7 +25,7 @@ _ALARMS = {"outlier", "change", "stuck", "starved", "late"}
 class _Stream:
     epoch: int
     seq: int
-    errors: deque[tuple[Any, Any]]  # each with its predicted size
+    errors: deque[tuple[Any, Any, Any]]  # each with pred and pred_std
     marks: deque[tuple[float, int]] = field(default_factory=lambda: deque(maxlen=5))  # sent, seq
     lost: int = 0
     seen: float = 0.0
@@ -62,7 +62,7 @@ class Board:
             stream = self._streams[estimate["stream"]] = _Stream(estimate["epoch"], seq - 1, errors)
         stream.lost += seq - stream.seq - 1
         stream.seq, stream.seen, stream.flags = seq, now, estimate["flags"]
-        stream.errors.append((estimate["error"], estimate["pred_std"]))
+        stream.errors.append((estimate["error"], estimate["pred"], estimate["pred_std"]))
         if len(stream.marks) > 1 and stream.marks[-1][0] - stream.marks[-2][0] < 0.5:
             stream.marks.pop()
         stream.marks.append((estimate["sent"], seq))
@@ -78,10 +78,10 @@ class Board:
             )
             for e in self._events
         ]
-        room = max(1, height - len(health) - len(events) - 4)
+        room = max(1, height - len(health) - len(events) - 5)
         body = [self._overview(now, room), *self._in_detail(room - 3)] if self._streams else []
         waiting = _line(f"waiting for an estimate of {self._chosen or 'any stream'}")
-        return Group(*health, Text(), *(body or [waiting]), *events)
+        return Group(*health, Text(), *(body or [waiting]), Text(), *events)
 
     def _health(self, now: float) -> list[Text]:
         statuses = [status for _, status in self._shards.values()]
@@ -154,7 +154,11 @@ def _floats(values: Any) -> Array:
 
 def _recent(stream: _Stream) -> tuple[Array, Array]:
     """[estimate][output]: the errors, and their sizes in predicted deviations."""
-    errors, scales = (np.array([_floats(each) for each in part]) for part in zip(*stream.errors, strict=True))
+    errors, pred, scales = (
+        np.array([_floats(each) for each in part]) for part in zip(*stream.errors, strict=True)
+    )
+    if pred.shape[1] > 1 and (pred >= 0).all() and np.allclose(pred.sum(axis=1), 1, rtol=1e-12, atol=0):
+        scales = np.sqrt(pred * (1 - pred))  # probabilities, whose pred_std is not the outcome's spread
     return errors, np.abs(errors) / np.maximum(scales, 1e-100)
 
 

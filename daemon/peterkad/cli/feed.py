@@ -88,12 +88,13 @@ def _messages(log: "Log", speed: float, size: int) -> Iterator[tuple[int, dict[s
     """Each message and its number of rows, when its last row is due."""
     import numpy as np
 
-    due, last = time.monotonic(), None
-    for rows in (each.placed() for each in with_progress(log, size * (1 + 2000 // size))):
+    due, last, usual = time.monotonic(), None, 0.0
+    for rows in (each.placed() for each in with_progress(log, size * (1 + (100 if speed else 5000) // size))):
         if not len(rows.t):
             continue
         steps = np.diff(rows.t, prepend=rows.t[0] if last is None else last).clip(0)
-        usual = np.median(steps[steps > 0]) if steps.any() else 0
+        if np.count_nonzero(steps) > (10 if usual else 0):
+            usual = float(np.median(steps[steps > 0]))
         times = due + np.cumsum(steps.clip(0, _LONGEST_PAUSE * usual)) / (speed or np.inf)
         due, last, parts = times[-1], rows.t[-1], _parts(rows)
         if size == 1:

@@ -43,7 +43,7 @@ class Table:
         self.layout = layout = find_layout(rows, spaced)
         self._first_line, width = numbers[layout.start], len(layout.names)
         self.head = [(row + [""] * width)[:width] for row in rows[layout.start :] if len(row) >= layout.least]
-        return f"{'a' if any(layout.names) else 'no'} header, data from {self.row_word} {self._first_line}"
+        return f"{'' if any(layout.names) else 'no '}header, data from {self.row_word} {self._first_line}"
 
     def chunks(self, columns: Sequence[int]) -> Iterator[pl.DataFrame]:
         """From the start: these columns, named by index, with `line`, `fault` (or null) and `empty`."""
@@ -105,7 +105,7 @@ class _Text(Table):
             raise UserError(f"--sep takes one character, or one of {', '.join(_SEPARATORS)}")
         where = self._survey(split("\n".join(lines), self.separator, first_line), lines)
         parts = f"{words.get(self.separator, self.separator)}-separated" if self.head[0][1:] else "one column"
-        self.description = f"{self._text.encoding}, {parts}, {where}"
+        self.description = f"{self._text.encoding.replace('_', '-')}, {parts}, {where}"
 
     def _rows(self) -> Iterator[pl.DataFrame]:
         return (split(text, self.separator, first_line) for first_line, text in self._pieces())
