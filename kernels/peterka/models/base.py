@@ -30,6 +30,7 @@ class Estimator(ABC):
     """
 
     input_key: ClassVar[str] = "u"  # what a message calls this model's inputs
+    code_arguments: ClassVar[tuple[str, ...]] = ()  # the arguments that are functions; never saved
 
     arguments: dict[str, Any]  # as given to the constructor
     inputs: tuple[str, ...]

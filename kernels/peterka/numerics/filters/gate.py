@@ -1,0 +1,149 @@
+"""Which measurements to believe: outliers, stuck sensors and real jumps, judged per output."""
+
+import math
+from typing import Any
+
+from peterka.flags import CHANGE, CORRELATED, MISSING, OUTLIER, STUCK
+from peterka.numerics.filters.memory import (
+    DOF,
+    PRED,
+    fill,
+    shown,
+    sizes,
+)
+from peterka.numerics.jit import inline, kernel
+
+GATE_FIELDS = (
+    "level",  # recent mean of the squared standardised errors; 1 if Q and R are right
+    "outliers",  # in a row
+    "last_error",  # standardised
+    "correlation",  # recent mean product of neighbouring errors
+    "last_value",
+    "values",  # recent count
+    "repeats",  # how many of them equalled the one before
+    "run",  # repeats in a row
+    "chance",  # of that run, given the habit; 0 once the sensor is taken as stuck
+)
+LEVEL, OUTLIERS, LAST_ERROR, CORRELATION, LAST_VALUE, VALUES, REPEATS, RUN, CHANCE = range(len(GATE_FIELDS))
+GATE_SIZE = len(GATE_FIELDS)
+FRESH_GATE = (1.0, 0.0, 0.0, 0.0, math.nan, 0.0, 0.0, 0.0, 1.0)
+
+LOG_2PI = math.log(2 * math.pi)
+RESOLUTION = 1e-12  # of a value: errors below it are rounding
+_OUTLIER, _SUSPECT, _CLIP = 5.0**2, 3.0**2, 4.0**2  # squared deviations
+_JUMP = 4  # this many outliers in a row are the plant, not the sensor
+_LEVEL_RATE, _CORRELATION_RATE, _HABIT_MEMORY = 0.03, 0.005, 0.998
+_TOO_CORRELATED = 0.3  # six deviations of that mean for white errors
+_NO_CHANCE = 1e-5
+
+
+@inline
+def open_gate(s: Any) -> None:
+    """Believe every surprise until each state has had time to show in the outputs."""
+    s.gate_open = 8 + 2 * s.states
+
+
+@inline
+def judge(s: Any) -> int:
+    """Set `error`, `used` and `jump` for the y in `now`. Returns the flags."""
+    m = s.outputs
+    y, pred, error = s.now + s.inputs, shown(s, PRED), s.error
+    used, jump, spread = s.used, s.jump, s.spread + s.y_lane
+    gates, noise, dof = s.gates, s.sensor_variance, shown(s, DOF)
+    weight, guarded = s.weight, s.guarded != 0
+    learning = s.learn != 0 and weight > 0
+    flags = 0
+    for i in range(m):
+        value = y[i]
+        error[i] = miss = value - pred[i]
+        jump[i] = 0.0
+        use = learning and value == value
+        flags |= 0 if value == value else MISSING
+        if use and guarded and dof[i] >= 1:
+            variance = spread[i] + (noise[i] if weight == 1 else noise[i] / weight)
+            variance += (RESOLUTION * pred[i]) ** 2 + 1e-300
+            z = miss * (1 / math.sqrt(variance))
+            if dof[i] < 20:  # the normal deviate that is as rare as this Student-t one
+                z = math.copysign(math.sqrt((dof[i] - 0.5) * math.log1p(z * z / dof[i])), z)
+            verdict = _verdict(gates + i * GATE_SIZE, value, z, s.gate_open > 0)
+            flags |= verdict
+            if verdict & CHANGE:
+                jump[i] = miss * miss
+            elif verdict & (OUTLIER | STUCK):
+                # Counted at the gate's edge, or a model would gain by rejecting its data.
+                s.log_likelihood -= 0.5 * (LOG_2PI + math.log(variance) + min(z * z, _OUTLIER))
+                use = False
+        if used[i] != use:
+            used[i], s.steady = use, 0.0
+    return flags
+
+
+@inline
+def _verdict(gate: Any, y: float, z: float, is_open: bool) -> int:
+    # A filter whose Q or R is too small must not take its everyday errors for outliers.
+    square, usual = z * z, max(gate[LEVEL], 1.0)
+    suspect = square > _SUSPECT * usual
+    outlier = square > _OUTLIER * usual
+    if _is_stuck(gate, y, suspect):
+        gate[OUTLIERS] = 0.0
+        return STUCK | (OUTLIER if outlier else 0)
+    continued = suspect and gate[OUTLIERS] > 0 and z * gate[LAST_ERROR] > 0
+    if not continued:
+        gate[LEVEL] += _LEVEL_RATE * (min(square, _CLIP * usual) - gate[LEVEL])
+        gate[LEVEL] = min(max(gate[LEVEL], 1e-6), 1e200)
+    before, gate[LAST_ERROR] = gate[LAST_ERROR], z
+    if outlier or continued:
+        gate[OUTLIERS] += 1
+        if gate[OUTLIERS] < _JUMP and not is_open:
+            return OUTLIER
+        gate[OUTLIERS] = gate[LAST_ERROR] = 0.0
+        return CHANGE
+    if gate[OUTLIERS] == 0:
+        product = min(max(z * before / gate[LEVEL], -_SUSPECT), _SUSPECT)
+        gate[CORRELATION] += _CORRELATION_RATE * (product - gate[CORRELATION] + 1e-100)  # never subnormal
+    gate[OUTLIERS] = 0.0
+    return CORRELATED if abs(gate[CORRELATION]) > _TOO_CORRELATED else 0
+
+
+@inline
+def _is_stuck(gate: Any, y: float, suspect: bool) -> bool:
+    """The value has repeated more than this sensor's habit explains, and the model has left it."""
+    repeated = y == gate[LAST_VALUE]
+    gate[LAST_VALUE] = y
+    if not repeated:
+        gate[CHANCE], gate[RUN] = 1.0, 0.0
+    elif gate[CHANCE] > 0:
+        chance = max(gate[CHANCE] * (gate[REPEATS] + 1) / (gate[VALUES] + 2), _NO_CHANCE)
+        gate[CHANCE] = 0.0 if chance == _NO_CHANCE and suspect else chance
+        gate[RUN] += 1
+    if gate[CHANCE] == 0:
+        return True
+    gate[VALUES] = _HABIT_MEMORY * gate[VALUES] + 1
+    gate[REPEATS] = _HABIT_MEMORY * gate[REPEATS] + (1.0 if repeated else 1e-100)
+    return False
+
+
+@kernel
+def plan_doubt(s: Any, covariances: Any) -> None:
+    """Set `doubt` so that each jump becomes an ordinary error. `covariances` is [output][state].
+
+    The states that an output sees share its jump, by their variances. If surprises go on, each other
+    state is doubted too, by the move that would explain the jump.
+    """
+    n, m, _ = sizes(s)
+    doubt, jump, spread = s.doubt, s.jump, s.spread
+    variance = spread + s.x_lane
+    fill(doubt, n, 0.0)
+    for i in range(m):
+        sight, seen, slopes = s.sight + i * n, 0.0, 0.0
+        for j in range(n):
+            seen += sight[j] ** 2 * variance[j]
+            slopes += sight[j] ** 2
+        for j in range(n if jump[i] > 0 else 0):
+            growth = 0.0
+            if sight[j] != 0:
+                growth = variance[j] / seen if seen > 0 else 1 / slopes
+            elif s.gate_open > 0 and spread[s.y_lane + i] > 0:
+                growth = (covariances[i * n + j] / spread[s.y_lane + i]) ** 2
+            doubt[j] = max(doubt[j], min(growth * jump[i], 1e220))
+    open_gate(s)

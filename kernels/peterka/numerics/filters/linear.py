@@ -1,0 +1,184 @@
+"""The Kalman filter's prediction. `system` is a stretch (see spans.py) of A, B and Q, then D; C is `sight`.
+
+In the innovation form the last noise e is carried as extra states, so A is [[A, K], [0, 0]].
+"""
+
+import math
+from typing import Any
+
+from peterka.checks import LARGEST
+from peterka.numerics.cells import floats_at
+from peterka.numerics.filters.gaussian import (
+    MOST_VARIANCE,
+    correct,
+    is_bounded,
+    publish,
+    see,
+    show_deviations,
+)
+from peterka.numerics.filters.memory import (
+    DONE,
+    PRED,
+    copy,
+    fill,
+    open_filter,
+    shown,
+    sizes,
+)
+from peterka.numerics.filters.noise import FIRST_GUESS, LEARNS, VARIANCE, learn_noise, load_noise, part
+from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, root_of, variances
+from peterka.numerics.filters.spans import discretise, repeat, stretch_size
+from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, RUN, verbs
+from peterka.numerics.jit import entry, inline, kernel
+
+
+@inline
+def _advance(s: Any, span: float) -> int:
+    n, m, width = sizes(s)
+    mean, p = s.mean, s.inputs
+    if s.rows_span != span:
+        _advance_rows(s, span)
+    # `held` follows `state` in memory, as the inputs' rows follow the states'.
+    combine(mean, s.state, s.transition, n + p, width, 0)
+    if span == 0 or s.lost or not is_bounded(mean, s.y_lane, m + n, 1e10 * LARGEST):
+        _start_over(s, span)
+    return DONE
+
+
+@kernel
+def _start_over(s: Any, span: float) -> None:
+    """Predict by the prior: at the first sample, or because an unstable model has run off."""
+    n, _, width = sizes(s)
+    _advance_rows(s, 0.0)
+    s.lost = span != 0
+    mean = s.mean
+    clear_rows(mean, width)
+    copy(s.start, mean + s.x_lane, n)
+    see(s, mean, 1)
+
+
+@kernel
+def _advance_rows(s: Any, span: float) -> None:
+    n, m, width = sizes(s)
+    if s.loaded_span != span or (span != 1 and s.noise_at):
+        _load_transition(s, span)
+    rows, weights, transition = s.rows, s.weights, s.transition
+    factor, pivots = s.factor + m * width, s.pivots + m
+    x_lane, count, shocks = s.x_lane, 0, s.shock_count
+    for i in range(n):
+        if pivots[i] > 0:
+            row, slopes = rows + count * width, factor + i * width + x_lane + i
+            combine(row, slopes, transition + i * width, n - i, width, 0)
+            if s.tags:
+                row[x_lane + n + i] = 1.0
+            weights[count] = pivots[i]
+            count += 1
+    shock_rows = transition + (n + s.inputs) * width
+    copy_rows(shock_rows, rows + count * width, shocks * width)
+    copy(shock_rows + n * width, weights + count, shocks)
+    variances(s.spread, rows, weights, count + shocks, width)
+    s.row_count, s.rows_span = count + shocks, span
+    s.lost = not is_bounded(s.spread, s.y_lane, m + n, MOST_VARIANCE)
+
+
+@kernel
+def _load_transition(s: Any, span: float) -> None:
+    n, m, width = sizes(s)
+    p, x_lane = s.inputs, s.x_lane
+    size, q = stretch_size(n, p), n * (n + p)
+    stretch, system = s.work, s.system
+    each, work = stretch + size, stretch + 2 * size
+    if span == 0:
+        fill(stretch, size, 0.0)
+    elif s.continuous:
+        discretise(stretch, system, span, n, p, each)
+    else:
+        copy(system, stretch, size)
+        copy(system, each, size)
+        if s.noise_at:
+            _unseen_noise(s, each + q)
+        repeat(stretch, each, int(span) - 1, n, p, work)
+    transition = s.transition
+    clear_rows(transition, (n + p) * width)
+    for j in range(n):
+        for k in range(n):
+            transition[k * width + x_lane + j] = stretch[j * n + k]
+        for k in range(p):
+            transition[(n + k) * width + x_lane + j] = stretch[n * n + j * p + k]
+    root = s.start_root if span == 0 else work
+    if span != 0:
+        root_of(stretch + q, n, root)
+    shock_rows = transition + (n + p) * width
+    shock_weights = shock_rows + n * width
+    shocks = lay_root(root, n, shock_rows, shock_weights, width, x_lane)
+    if span == 0 and s.noise_at:  # P0 is stated at the first guess of the noise
+        growth = 1.0
+        for i in range(m):
+            growth *= (part(s, VARIANCE)[i] / s.tuning[FIRST_GUESS + i]) ** (1 / m)
+        for r in range(shocks):
+            shock_weights[r] *= growth
+    see(s, transition, n + p + shocks)
+    s.shock_count, s.loaded_span = shocks, span
+
+
+@kernel
+def _unseen_noise(s: Any, q: Any) -> None:
+    """K R K': what the noise of a sample that was lost does to the state."""
+    n, m, _ = sizes(s)
+    root, effect = s.sensor_root, s.doubt
+    for r in range(m):
+        for j in range(n):
+            effect[j] = 0.0
+            for i in range(m):
+                effect[j] += s.system[j * n + n - m + i] * root[r * m + i]
+        for j in range(n):
+            for k in range(n):
+                q[j * n + k] += root[m * m + r] * effect[j] * effect[k]
+
+
+@inline
+def _view(s: Any) -> int:
+    n, m, _ = sizes(s)
+    p = s.inputs
+    pred, mean = shown(s, PRED), s.mean + s.y_lane
+    D, u = s.system + stretch_size(n, p), s.now
+    for i in range(m):
+        total = mean[i]
+        for k in range(p if s.feedthrough else 0):
+            total += D[i * p + k] * u[k]
+        pred[i] = total
+    show_deviations(s)
+    return DONE
+
+
+@inline
+def _correct(s: Any, flags: int) -> int:
+    correct(s, flags)
+    if s.noise_at and s.tuning[LEARNS]:
+        learn_noise(s)
+        s.rows_span = math.nan
+    return DONE
+
+
+_act, _run = verbs(_advance, _view, _correct, publish, False)
+
+
+@entry(ACT)
+def act(address: int, verb: int) -> int:
+    if verb == LOOK_AHEAD and open_filter(address).noise_at:
+        load_noise(open_filter(address))
+    return _act(address, verb)
+
+
+@entry(RUN, nogil=True)
+def run(
+    address: int, U: Any, Y: Any, t: Any, w: Any, learn: Any, trace: Any, flags: Any, kept: Any, detail: int
+) -> int:
+    return _run(address, U, Y, t, w, learn, trace, flags, kept, detail)
+
+
+@entry("void(f8[::1], f8[::1], f8, i8, i8)")
+def one_stretch(stretch: Any, rates: Any, seconds: float, n: int, p: int) -> None:
+    """`stretch` must have room for three more, which are scratch."""
+    out = floats_at(stretch.ctypes.data)
+    discretise(out, floats_at(rates.ctypes.data), seconds, n, p, out + stretch_size(n, p))

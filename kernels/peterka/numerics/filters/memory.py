@@ -1,0 +1,146 @@
+"""The block that holds a state-space filter; kernels know it as `s`.
+
+A *row* is `width` floats: padding, the outputs from `y_lane`, the states from `x_lane`, and the smoother's
+tags, if any. Weighted rows stand for the covariance Σ weight·row'·row, which is never formed. A *root* is a
+unit upper triangle U and then its weights d, for the covariance U'·diag(d)·U.
+"""
+
+from typing import Any
+
+from peterka.numerics.blocks import Block, Cells, Count, Number, Size, opener
+from peterka.numerics.jit import inline
+
+
+class FilterBlock(Block):
+    states: Size  # in the innovation form, with the last noise values
+    shown_states: Size  # without them
+    outputs: Size
+    inputs: Size
+    tags: Size
+    width: Size
+    y_lane: Size
+    x_lane: Size
+    particle_count: Size
+    carried_size: Size  # the floats before `backup`
+    noise_at: Size  # where `estimate` has the noise covariance of the innovation form; else 0
+    cov_at: Size
+
+    # Settings.
+    guarded: Number
+    continuous: Number
+    feedthrough: Number  # y(t) may depend on u(t)
+    exact_sensor: Number  # R is singular
+    warm_after: Number  # samples
+
+    # Carried from one sample to the next.
+    samples: Number
+    flags: Number
+    log_likelihood: Number
+    gate_open: Number  # samples for which a surprise is believed at once
+    calm: Number  # the last update left the pivots as they were
+    steady: Number  # the span for which the covariance has converged, or 0
+    log_determinant: Number  # of 2π × the covariance of the last errors
+    phase: Number
+    stamp: Number
+    taken_span: Number  # from the sample before the last to the last
+    weight: Number
+    learn: Number
+    state: Cells  # and then the input in force since the last sample
+    now: Cells  # the u of the sample in hand, then its y
+    clock: Cells
+    gates: Cells
+    used: Cells  # per output: 1 if the last value was fit to learn from
+    error: Cells
+    factor: Cells  # a row per output (its gain), then per state and tag (unit triangular)
+    pivots: Cells  # their weights
+    noise: Cells  # see noise.py
+    seed: Cells
+    particles: Cells  # [state][particle]
+    log_masses: Cells
+    backup: Cells  # of all the above, for a call that fails
+
+    # The model.
+    valid: Cells  # (low, high) for each of `now`
+    start: Cells  # x0
+    start_root: Cells  # of P0
+    shock_root: Cells  # of Q
+    sensor_root: Cells  # of R
+    sensor_variance: Cells
+    system: Cells  # see linear.py
+    sight: Cells  # [output][state]: C, or the slopes of h
+    functions: Cells  # their addresses, which fit a float exactly; 0 for none
+    tuning: Cells
+
+    # Derived from those.
+    span: Number  # from the last sample to the prediction: periods, or seconds; 0 for the prior; NaN if stale
+    viewed: Number  # the predicted outputs are current
+    rows_span: Number  # the span that `rows` are for
+    loaded_span: Number  # the span that `transition` is for
+    lost: Number  # the prediction overflowed, so the prior stands in for it
+    published: Number  # 1 if the states' deviations are current, 2 if their covariance is too
+    resampled: Number  # the predicted particles have equal masses
+    log_total: Number  # the log of the sum of exp(`log_masses`); NaN if `masses` are stale
+    row_count: Count
+    shock_count: Count
+    given: Cells  # the sample as it came: stamp, weight, learn, u and y
+    estimate: Cells  # as on the wire
+    mean: Cells  # a row: the prediction
+    rows: Cells  # its uncertainty
+    weights: Cells
+    spread: Cells  # a row: the variances of `mean`, without the measurement noise
+    innovation: Cells  # per output: the part of its error that the outputs before it do not explain
+    jump: Cells  # per output: the squared error that the filter must follow, or 0
+    doubt: Cells  # per state: the variance that a jump adds
+    transition: Cells  # rows: the effect of each state and input, then the shocks and their weights
+    previous: Cells  # the states' part of the factor before the last update
+    column: Cells  # two floats for each of `rows`
+    points: Cells  # [state][point]: where a user's function is evaluated
+    images: Cells  # [value][point]: what it returned
+    ahead: Cells  # the predicted particles, or the factor and pivots of the predicted state
+    seen: Cells  # the predicted particles' outputs
+    masses: Cells
+    equal_masses: Cells
+    spare: Cells  # a float per particle
+    work: Cells
+
+
+open_filter = opener(FilterBlock)
+
+GIVEN_SCALARS = 3
+
+# The phases of a sample: whole; y taken and u awaited; y stored until u comes; y refused.
+CLOSED, OBSERVED, WAITING, REFUSED = range(4)
+
+# An estimate begins with these, each one value per output. The state follows.
+PRED, PRED_STD, LO, HI, DOF, SHOWN_ERROR, PER_OUTPUT = range(7)
+
+# What a kernel returns. A user's function that failed gives `FAILED` plus its place in `functions`.
+DONE, NOT_FINITE, NO_PERIOD, IMPOSSIBLE, FAILED = range(5)
+
+
+@inline
+def held(s: Any) -> Any:
+    return s.state + s.states
+
+
+@inline
+def shown(s: Any, key: int) -> Any:
+    return s.estimate + key * s.outputs
+
+
+@inline
+def sizes(s: Any) -> tuple[int, int, int]:
+    """States, outputs and the width of a row."""
+    return s.states, s.outputs, s.width
+
+
+@inline
+def copy(source: Any, target: Any, count: int) -> None:
+    for i in range(count):
+        target[i] = source[i]
+
+
+@inline
+def fill(target: Any, count: int, value: float) -> None:
+    for i in range(count):
+        target[i] = value

@@ -1,0 +1,88 @@
+"""The noise covariance of the innovation form, learned from the errors.
+
+Each output has its own variance, so that a missing one holds up no other; correlations come from the
+complete rows. The state's covariance is in proportion to the noise, which for one output is the exact
+conjugate filter. `noise` holds four values per output, then the summed products of standardised errors.
+"""
+
+import math
+from typing import Any
+
+from peterka.flags import WARMUP
+from peterka.numerics.filters.gate import GATE_SIZE, RESOLUTION, RUN
+from peterka.numerics.filters.memory import (
+    DOF,
+    PRED,
+    shown,
+    sizes,
+)
+from peterka.numerics.filters.rows import root_of
+from peterka.numerics.jit import inline, kernel
+
+VARIANCE, COUNT, QUIET, STANDARDISED, PRODUCTS = range(5)  # `QUIET` counts tiny errors in a row
+FORGETTING, LEARNS, FIRST_GUESS = range(3)  # in `tuning`
+
+_RECENT = 0.97  # the forgetting of a guarded noise level
+_WARM = 10  # degrees of freedom
+_UNINFORMED = 1e6  # an error whose variance is this many times the noise's tells only of the state
+_TINY, _STALE, _FROZEN = 1e-3, 5, 5  # so many tiny errors in a row disprove a level; so many repeats are none
+
+
+@inline
+def part(s: Any, which: int) -> Any:
+    return s.noise + which * s.outputs
+
+
+@kernel
+def learn_noise(s: Any) -> None:
+    n, m, _ = sizes(s)
+    variance, count, quiet, z = part(s, VARIANCE), part(s, COUNT), part(s, QUIET), part(s, STANDARDISED)
+    forgetting, guarded = s.tuning[FORGETTING], s.guarded != 0
+    complete, growth = True, 1.0
+    for i in range(m):
+        spread = s.spread[s.y_lane + i]
+        frozen = s.gates[i * GATE_SIZE + RUN] >= _FROZEN
+        if not s.used[i] or frozen or spread > _UNINFORMED * variance[i]:
+            complete = False
+            continue
+        z[i] = s.error[i] / math.sqrt(spread + variance[i] / s.weight)
+        quiet[i] = quiet[i] + 1 if guarded and z[i] ** 2 < _TINY else 0.0
+        if quiet[i] >= _STALE:
+            count[i] = quiet[i] = 0.0
+        count[i] = count[i] * (min(forgetting, _RECENT) if guarded else forgetting) + 1
+        learned = variance[i] * ((count[i] - 1) + z[i] ** 2) / count[i]
+        learned = min(max(learned, (RESOLUTION * shown(s, PRED)[i]) ** 2, 1e-200), 1e200)
+        if s.error[i] == 0 and count[i] == 1:  # a plant at rest has shown no level yet
+            count[i], learned = 0.0, variance[i]
+        growth *= (learned / variance[i]) ** (1 / m) if m > 1 else learned / variance[i]
+        z[i] *= math.sqrt(variance[i] / learned)
+        variance[i] = learned
+    products = part(s, PRODUCTS)
+    for i in range(m if complete else 0):
+        for j in range(m):
+            products[i * m + j] = forgetting * products[i * m + j] + z[i] * z[j]
+    for j in range(n + s.tags):
+        s.pivots[m + j] *= growth
+    s.steady = s.calm = 0.0
+    load_noise(s)
+    for i in range(m):
+        if count[i] < _WARM and s.used[i]:
+            s.flags = int(s.flags) | WARMUP
+
+
+@kernel
+def load_noise(s: Any) -> None:
+    """Derive the sensors' root, the degrees of freedom and the covariance that is shown."""
+    m = s.outputs
+    variance, count, products = part(s, VARIANCE), part(s, COUNT), part(s, PRODUCTS)
+    cov, scale = s.estimate + s.noise_at, s.column
+    for i in range(m):
+        scale[i] = math.sqrt(variance[i] / (products[i * m + i] + 1e-6))
+        s.sensor_variance[i], shown(s, DOF)[i] = variance[i], count[i]
+    for i in range(m):
+        for j in range(m):
+            cov[i * m + j] = variance[i] if i == j else products[i * m + j] * (scale[i] * scale[j])
+    root_of(cov, m, s.sensor_root)
+    for i in range(m):
+        for j in range(m if count[i] < 1 else 0):
+            cov[i * m + j] = cov[j * m + i] = math.nan

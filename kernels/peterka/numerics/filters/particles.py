@@ -1,0 +1,228 @@
+"""The bootstrap particle filter.
+
+`particles` and `log_masses` are the posterior. Resampling is part of the prediction, which goes to `ahead`,
+with its outputs in `seen`.
+"""
+
+import math
+from typing import Any
+
+from peterka.flags import CHANGE
+from peterka.numerics.filters.calls import LIKELIHOOD, F, H, evaluate
+from peterka.numerics.filters.cloud import (
+    covariance,
+    means,
+    moment,
+    normalise,
+    resample,
+    scatter,
+    weighted_sum,
+)
+from peterka.numerics.filters.draws import key_of
+from peterka.numerics.filters.gate import plan_doubt
+from peterka.numerics.filters.gaussian import (
+    MOST_VARIANCE,
+    add_sensors,
+    publish,
+    show_deviations,
+    take_out_outputs,
+)
+from peterka.numerics.filters.memory import (
+    DONE,
+    IMPOSSIBLE,
+    PER_OUTPUT,
+    PRED,
+    copy,
+    fill,
+    shown,
+    sizes,
+)
+from peterka.numerics.filters.rows import root_of
+from peterka.numerics.filters.steps import ACT, RUN, verbs
+from peterka.numerics.filters.transforms import find_sight
+from peterka.numerics.jit import entry, inline, kernel
+
+LEAST_SHARE, HAS_CONSTANTS = range(2)  # in `tuning`
+_JITTER = 0.2  # of the posterior's deviation
+_LONGEST = 100  # the periods of a gap that are simulated
+
+
+@inline
+def _masses_ahead(s: Any) -> Any:
+    return s.equal_masses if s.resampled else s.masses
+
+
+@kernel
+def _advance(s: Any, span: float) -> int:
+    n, count, ahead = s.states, s.particle_count, s.ahead
+    key, masses, scratch = key_of(s.seed[0], 2 * s.samples), s.masses, s.spare
+    if s.log_total != s.log_total:
+        s.log_total = normalise(masses, s.log_masses, count)
+        fill(s.equal_masses, count, 1 / count)
+    effective = 1 / weighted_sum(masses, masses, 0.0, count)
+    s.resampled = effective < s.tuning[LEAST_SHARE] * count
+    source = s.particles
+    if s.resampled:
+        source = s.points
+        key = resample(key, source, masses, s.particles, n, count, scratch)
+        if s.tuning[HAS_CONSTANTS]:
+            key = _renew(s, key, source)
+    for period in range(int(min(span, _LONGEST))):
+        if period:
+            source = s.points
+            copy(ahead, source, n * count)
+        status = evaluate(s, F, source, count, ahead, n)
+        if status != DONE and period == 0:
+            return status
+        if status != DONE:
+            s.lost = 1.0
+            break
+        # The last period of a longer gap takes the noise of those left out.
+        scale = math.sqrt(span - period) if period == _LONGEST - 1 else 1.0
+        key = scatter(key, ahead, s.shock_root, scale, n, count, scratch)
+    if span == 0 or s.lost:
+        for j in range(n):
+            fill(ahead + j * count, count, s.start[j])
+        scatter(key, ahead, s.start_root, 1.0, n, count, scratch)
+        s.resampled = 1.0
+    return DONE
+
+
+@kernel
+def _renew(s: Any, key: Any, points: Any) -> Any:
+    """Liu and West's shrunken jitter, which keeps the mean and the covariance.
+
+    Without it, resampling would leave a single value of each state that has no noise of its own.
+    """
+    n, count, mean = s.states, s.particle_count, s.state
+    cov = s.transition
+    root = cov + n * n
+    covariance(cov, s.masses, s.particles, mean, n, count)
+    root_of(cov, n, root)
+    for j in range(n):
+        row, centre = points + j * count, mean[j]
+        for i in range(count):
+            row[i] = centre + math.sqrt(1 - _JITTER**2) * (row[i] - centre)
+    return scatter(key, points, root, _JITTER, n, count, s.spare)
+
+
+@kernel
+def _view(s: Any) -> int:
+    m, count, seen = s.outputs, s.particle_count, s.seen
+    status = evaluate(s, H, s.ahead, count, seen, m)
+    if status == DONE:
+        pred, spread = shown(s, PRED), s.spread + s.y_lane
+        means(pred, _masses_ahead(s), seen, m, count)
+        for i in range(m):
+            row = seen + i * count
+            spread[i] = moment(_masses_ahead(s), row, pred[i], row, pred[i], count)
+        show_deviations(s)
+    return status
+
+
+@kernel
+def _correct(s: Any, flags: int) -> int:
+    n, count = s.states, s.particle_count
+    status = _spread_over_jump(s) if flags & CHANGE else DONE
+    scores = s.spare
+    status = status or _score(s, scores)
+    if status != DONE:
+        return status
+    logarithms, best = s.log_masses, -math.inf
+    for i in range(0 if s.resampled else count):
+        scores[i] += logarithms[i]
+    for i in range(count):
+        best = scores[i] if scores[i] > best else best
+    if best == -math.inf:
+        return IMPOSSIBLE
+    for i in range(count):
+        logarithms[i] = scores[i] - best
+    before = math.log(count) if s.resampled else s.log_total
+    s.log_total = normalise(s.masses, logarithms, count)
+    s.log_likelihood += best + s.log_total - before
+    copy(s.ahead, s.particles, n * count)
+    means(s.state, s.masses, s.particles, n, count)
+    s.published = 0.0
+    return DONE
+
+
+@kernel
+def _score(s: Any, scores: Any) -> int:
+    """Each particle's log-likelihood of the outputs in `used`. Spoils `seen`."""
+    _, m, width = sizes(s)
+    count, y, used = s.particle_count, s.now + s.inputs, False
+    for i in range(m):
+        used |= s.used[i] != 0
+    if used and s.functions[LIKELIHOOD] != 0:
+        status = evaluate(s, LIKELIHOOD, s.ahead, count, scores, 1)
+        for k in range(count if s.weight != 1 else 0):
+            scores[k] *= s.weight
+        return status
+    take_out_outputs(s, add_sensors(s, 0))
+    fill(scores, count, -0.5 * s.log_determinant)
+    seen, pivots = s.seen, s.pivots
+    for i in range(m):
+        if pivots[i] > 0:
+            errors, value, half = seen + i * count, y[i], 0.5 / pivots[i]
+            for k in range(count):
+                errors[k] = value - errors[k]
+            for before in range(i):
+                slope, earlier = s.factor[before * width + s.y_lane + i], seen + before * count
+                for k in range(count if slope != 0 else 0):
+                    errors[k] -= slope * earlier[k]
+            for k in range(count):
+                scores[k] -= min(half * errors[k] * errors[k], MOST_VARIANCE)
+    return DONE
+
+
+@kernel
+def _spread_over_jump(s: Any) -> int:
+    n, m, _ = sizes(s)
+    count, ahead, masses = s.particle_count, s.ahead, _masses_ahead(s)
+    mean, variance = s.mean + s.x_lane, s.spread + s.x_lane
+    covariances = root = s.transition
+    means(mean, masses, ahead, n, count)
+    for j in range(n):
+        row = ahead + j * count
+        variance[j] = moment(masses, row, mean[j], row, mean[j], count)
+        for i in range(m):
+            seen, pred = s.seen + i * count, shown(s, PRED)[i]
+            covariances[i * n + j] = moment(masses, row, mean[j], seen, pred, count)
+    status = find_sight(s)
+    if status != DONE:
+        return status
+    plan_doubt(s, covariances)
+    fill(root, n * n, 0.0)
+    for j in range(n):
+        root[j * n + j], root[n * n + j] = 1.0, s.doubt[j]
+    scatter(key_of(s.seed[0], 2 * s.samples + 1), ahead, root, 1.0, n, count, s.spare)
+    return evaluate(s, H, ahead, count, s.seen, m)
+
+
+@kernel
+def _publish(s: Any, detail: int) -> None:
+    if s.samples == 0:
+        publish(s, detail)
+        return
+    n, count, mean = s.states, s.particle_count, s.state
+    masses, particles = s.masses, s.particles
+    for j in range(n):
+        row = particles + j * count
+        shown(s, PER_OUTPUT)[n + j] = math.sqrt(moment(masses, row, mean[j], row, mean[j], count))
+    if detail == 2:
+        covariance(s.estimate + s.cov_at, masses, particles, mean, n, count)
+
+
+_act, _run = verbs(_advance, _view, _correct, _publish, True)
+
+
+@entry(ACT)
+def act(address: int, verb: int) -> int:
+    return _act(address, verb)
+
+
+@entry(RUN, nogil=True)
+def run(
+    address: int, U: Any, Y: Any, t: Any, w: Any, learn: Any, trace: Any, flags: Any, kept: Any, detail: int
+) -> int:
+    return _run(address, U, Y, t, w, learn, trace, flags, kept, detail)
