@@ -23,7 +23,16 @@ from peterka.numerics.filters.memory import (
     WAITING,
 )
 from peterka.numerics.filters.rows import factorise
-from peterka.numerics.filters.steps import APPLY, LOOK_AHEAD, OBSERVE, SHOW, SHOW_COVARIANCE, STEP
+from peterka.numerics.filters.steps import (
+    APPLY,
+    LOOK_AHEAD,
+    OBSERVE,
+    RUN,
+    SHOW,
+    SHOW_COVARIANCE,
+    STEP,
+    stage_run,
+)
 from peterka.results import Forecast, Trace
 
 MAX_STATES = 512
@@ -35,7 +44,7 @@ _ARRAY = np.ndarray
 class Filter(Estimator):
     """An estimator of the state of a known model."""
 
-    _kernels: ClassVar[ModuleType]  # has the entries `act` and `run`
+    _kernels: ClassVar[ModuleType]  # has the entry `act`
     _memory: Memory
     _quick = False  # plain samples may go straight to the kernel
 
@@ -142,14 +151,14 @@ class Filter(Estimator):
         self, memory: Memory, rows: Rows, histories: Sequence[tuple[int, Array]] = (), detail: int = 0
     ) -> Trace:
         """Each of `histories` is filled, a row per sample, from its offset in the memory."""
-        trace, flags = np.empty((3, *rows.y.shape)), np.empty(len(rows.y), np.uint16)
+        trace, flags = np.empty((3, *rows.y.shape)), np.empty(len(rows.y), np.int64)
         table = [(start, math.prod(each.shape[1:]), each.ctypes.data) for start, each in histories]
         kept = np.array(table, np.int64) if table else _NOTHING_KEPT
-        status = self._kernels.run.call(
+        stage_run.call(
             memory.address, rows.u, rows.y, rows.t, rows.weight, rows.learn, trace, flags, kept, detail
         )
-        self._check(memory, status)
-        return Trace(trace[0], trace[1], trace[2], rows.y, flags)
+        self._check(memory, self._act(memory.address, RUN))
+        return Trace(trace[0], trace[1], trace[2], rows.y, flags.astype(np.uint16))
 
     def _forecast(self, planned: Array) -> Forecast:
         memory = self._ready().copy()
@@ -232,7 +241,7 @@ class Filter(Estimator):
 
     def compile(self) -> None:
         self._ready()
-        _ = self._kernels.run.call
+        _ = stage_run.call
 
 
 def named(name: str, given: Channels | None, letter: str, count: int, source: str) -> tuple[str, ...]:

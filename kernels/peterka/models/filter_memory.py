@@ -13,7 +13,7 @@ from peterka.numerics.clock import CLOCK_FIELDS
 from peterka.numerics.filters.gate import GATE_SIZE
 from peterka.numerics.filters.memory import GIVEN_SCALARS, PER_OUTPUT, REFUSED, FilterBlock
 from peterka.numerics.filters.noise import PRODUCTS
-from peterka.numerics.filters.spans import stretch_size
+from peterka.numerics.filters.steps import JOB_SIZE
 
 # What is saved: these arrays, the factor, and as "progress" these numbers.
 _SAVED = (
@@ -53,52 +53,39 @@ class _Shape(NamedTuple):
     blank: Array
 
 
-def _family_cells(sizes: Sizes, n: int, width: int) -> dict[str, int]:
-    m, p, count = sizes.outputs, sizes.inputs, sizes.particles
-    if not sizes.nonlinear:
-        stretch = stretch_size.py_func(n, p)  # type: ignore[attr-defined]
-        return {
-            "system": stretch + m * p,
-            "transition": (2 * n + p) * width + n,
-            "work": width + m * n + 5 * stretch,
-        }
-    return (
-        dict.fromkeys(("seen",), m * count)
-        | dict.fromkeys(("masses", "equal_masses", "spare"), count)
-        | {
-            "shock_root": n * n + n,
-            "functions": 8,
-            "transition": (2 * n + m + 1) * n,
-            "points": n * max(2 * n + 1, count),
-            "images": max(n, m) * (2 * n + 1),
-            "ahead": n * max(count, width + 1),
-            "work": width + m * n + p,
-        }
-    )
+def _dimensions(sizes: Sizes) -> dict[str, Any]:
+    """The sizes in a block, and the floats in each of its fields."""
+    shown, m, p, learns_noise, smooths, nonlinear, count = sizes
+    n = shown + m * learns_noise
+    tags, rows, stretch = n * smooths, 3 * n + m + 1, n * (2 * n + p)
+    width = whole_chunks(m + n + tags)
+    noise_at = PER_OUTPUT * m + 2 * shown + 1
+    cov_at = noise_at + m * m * learns_noise
+    shared = dict(  # noqa: C408
+        states=n, shown_states=shown, outputs=m, inputs=p, tags=tags, particle_count=count,
+        width=width, y_lane=width - tags - n - m, x_lane=width - tags - n,
+        noise_at=noise_at * learns_noise, cov_at=cov_at, estimate=cov_at + shown * shown,
+        state=n + p, now=p + m, valid=2 * (p + m), given=GIVEN_SCALARS + p + m, job=JOB_SIZE,
+        clock=len(CLOCK_FIELDS), gates=m * GATE_SIZE, noise=(PRODUCTS + m) * m * learns_noise,
+        factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width,
+        start=n, start_root=n * n + n, sensor_root=m * m + m, sight=m * n, doubt=n, tuning=m + 2,
+        mean=width, spread=width, rows=rows * width, weights=rows, column=2 * rows,
+        used=m, error=m, sensor_variance=m, innovation=m, jump=m,
+    )  # fmt: skip
+    if not nonlinear:
+        work = width + m * n + 5 * stretch
+        return shared | {"system": stretch + m * p, "transition": (2 * n + p) * width + n, "work": work}
+    return shared | dict(  # noqa: C408
+        shock_root=n * n + n, functions=8, transition=(2 * n + m + 1) * n, work=width + m * n + p,
+        points=n * max(2 * n + 1, count), images=max(n, m) * (2 * n + 1), ahead=n * max(count, width + 1),
+        seed=min(count, 1), particles=n * count, seen=m * count,
+        log_masses=count, masses=count, equal_masses=count, spare=count,
+    )  # fmt: skip
 
 
 @lru_cache(maxsize=64)
 def _shape(sizes: Sizes) -> _Shape:
-    shown, m, p = sizes[:3]
-    n = shown + m * sizes.learns_noise
-    tags, rows = n * sizes.smooths, 3 * n + m + 1
-    width = whole_chunks(m + n + tags)
-    noise_at = PER_OUTPUT * m + 2 * shown + 1
-    cov_at = noise_at + m * m * sizes.learns_noise
-    given: dict[str, Any] = {
-        **dict(states=n, shown_states=shown, outputs=m, inputs=p, tags=tags, particle_count=sizes.particles),
-        **dict(width=width, y_lane=width - tags - n - m, x_lane=width - tags - n),
-        **dict(noise_at=noise_at * sizes.learns_noise, cov_at=cov_at, estimate=cov_at + shown * shown),
-        **dict(state=n + p, now=p + m, valid=2 * (p + m), given=GIVEN_SCALARS + p + m),
-        **dict(clock=len(CLOCK_FIELDS), gates=m * GATE_SIZE, noise=(PRODUCTS + m) * m * sizes.learns_noise),
-        **dict(factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width),
-        **dict(seed=min(sizes.particles, 1), particles=n * sizes.particles, log_masses=sizes.particles),
-        **dict(start=n, start_root=n * n + n, sensor_root=m * m + m, sight=m * n, doubt=n, tuning=m + 2),
-        **dict(mean=width, spread=width, rows=rows * width, weights=rows, column=2 * rows),
-        **dict.fromkeys(("used", "error", "sensor_variance", "innovation", "jump"), m),
-        **dict.fromkeys(("stamp", "loaded_span", *_STALE), math.nan),
-        **_family_cells(sizes, n, width),
-    }  # fmt: skip
+    given = _dimensions(sizes) | dict.fromkeys(("stamp", "loaded_span", *_STALE), math.nan)
     if sizes.nonlinear:
         given["backup"] = given["carried_size"] = int(Plan(FilterBlock, **given).places("valid")[0])
     plan = Plan(FilterBlock, **given)

@@ -19,7 +19,7 @@ from peterka.numerics.filters.memory import (
     IMPOSSIBLE,
     WAITING,
 )
-from peterka.numerics.filters.steps import SHOW, SHOW_COVARIANCE
+from peterka.numerics.filters.steps import SHOW, SHOW_COVARIANCE, stage_run
 
 MAX_FLOATS = 20_000_000  # particles × (states + outputs)
 _MOST_GUESSED_INPUTS = 16
@@ -196,7 +196,7 @@ class NonlinearFilter(Filter):
 
     def compile(self) -> None:
         self._link()
-        _ = self._kernels.act.call, self._kernels.run.call
+        _ = self._kernels.act.call, stage_run.call
 
     def describe(self) -> dict[str, Any]:
         return Estimator.describe(self) | {

@@ -16,6 +16,7 @@ from peterka.numerics.filters.gaussian import (
     see,
     show_deviations,
 )
+from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     PRED,
@@ -28,7 +29,7 @@ from peterka.numerics.filters.memory import (
 from peterka.numerics.filters.noise import FIRST_GUESS, LEARNS, VARIANCE, learn_noise, load_noise, part
 from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, root_of, variances
 from peterka.numerics.filters.spans import discretise, repeat, stretch_size
-from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, RUN, verbs
+from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, verbs
 from peterka.numerics.jit import entry, inline, kernel
 
 
@@ -65,7 +66,7 @@ def _advance_rows(s: Any, span: float) -> None:
     rows, weights, transition = s.rows, s.weights, s.transition
     factor, pivots = s.factor + m * width, s.pivots + m
     x_lane, count, shocks = s.x_lane, 0, s.shock_count
-    for i in range(n):
+    for i in few(n):
         if pivots[i] > 0:
             row, slopes = rows + count * width, factor + i * width + x_lane + i
             combine(row, slopes, transition + i * width, n - i, width, 0)
@@ -100,10 +101,10 @@ def _load_transition(s: Any, span: float) -> None:
         repeat(stretch, each, int(span) - 1, n, p, work)
     transition = s.transition
     clear_rows(transition, (n + p) * width)
-    for j in range(n):
-        for k in range(n):
+    for j in few(n):
+        for k in few(n):
             transition[k * width + x_lane + j] = stretch[j * n + k]
-        for k in range(p):
+        for k in few(p):
             transition[(n + k) * width + x_lane + j] = stretch[n * n + j * p + k]
     root = s.start_root if span == 0 else work
     if span != 0:
@@ -113,9 +114,9 @@ def _load_transition(s: Any, span: float) -> None:
     shocks = lay_root(root, n, shock_rows, shock_weights, width, x_lane)
     if span == 0 and s.noise_at:  # P0 is stated at the first guess of the noise
         growth = 1.0
-        for i in range(m):
+        for i in few(m):
             growth *= (part(s, VARIANCE)[i] / s.tuning[FIRST_GUESS + i]) ** (1 / m)
-        for r in range(shocks):
+        for r in few(shocks):
             shock_weights[r] *= growth
     see(s, transition, n + p + shocks)
     s.shock_count, s.loaded_span = shocks, span
@@ -126,13 +127,13 @@ def _unseen_noise(s: Any, q: Any) -> None:
     """K R K': what the noise of a sample that was lost does to the state."""
     n, m, _ = sizes(s)
     root, effect = s.sensor_root, s.doubt
-    for r in range(m):
-        for j in range(n):
+    for r in few(m):
+        for j in few(n):
             effect[j] = 0.0
-            for i in range(m):
+            for i in few(m):
                 effect[j] += s.system[j * n + n - m + i] * root[r * m + i]
-        for j in range(n):
-            for k in range(n):
+        for j in few(n):
+            for k in few(n):
                 q[j * n + k] += root[m * m + r] * effect[j] * effect[k]
 
 
@@ -142,9 +143,9 @@ def _view(s: Any) -> int:
     p = s.inputs
     pred, mean = shown(s, PRED), s.mean + s.y_lane
     D, u = s.system + stretch_size(n, p), s.now
-    for i in range(m):
+    for i in few(m):
         total = mean[i]
-        for k in range(p if s.feedthrough else 0):
+        for k in few(p if s.feedthrough else 0):
             total += D[i * p + k] * u[k]
         pred[i] = total
     show_deviations(s)
@@ -160,21 +161,14 @@ def _correct(s: Any, flags: int) -> int:
     return DONE
 
 
-_act, _run = verbs(_advance, _view, _correct, publish, False)
+_act = verbs(_advance, _view, _correct, publish, False)
 
 
-@entry(ACT)
+@entry(ACT, nogil=True)
 def act(address: int, verb: int) -> int:
     if verb == LOOK_AHEAD and open_filter(address).noise_at:
         load_noise(open_filter(address))
     return _act(address, verb)
-
-
-@entry(RUN, nogil=True)
-def run(
-    address: int, U: Any, Y: Any, t: Any, w: Any, learn: Any, trace: Any, flags: Any, kept: Any, detail: int
-) -> int:
-    return _run(address, U, Y, t, w, learn, trace, flags, kept, detail)
 
 
 @entry("void(f8[::1], f8[::1], f8, i8, i8)")

@@ -8,7 +8,9 @@ unit upper triangle U and then its weights d, for the covariance U'·diag(d)·U.
 from typing import Any
 
 from peterka.numerics.blocks import Block, Cells, Count, Number, Size, opener
+from peterka.numerics.filters.loops import few
 from peterka.numerics.jit import inline
+from peterka.numerics.lanes import LANES
 
 
 class FilterBlock(Block):
@@ -83,6 +85,7 @@ class FilterBlock(Block):
     row_count: Count
     shock_count: Count
     given: Cells  # the sample as it came: stamp, weight, learn, u and y
+    job: Cells  # a run in hand; see steps.py
     estimate: Cells  # as on the wire
     mean: Cells  # a row: the prediction
     rows: Cells  # its uncertainty
@@ -136,11 +139,17 @@ def sizes(s: Any) -> tuple[int, int, int]:
 
 @inline
 def copy(source: Any, target: Any, count: int) -> None:
-    for i in range(count):
+    whole = count & -LANES
+    for i in few(0, whole, LANES):
+        target.chunk[i] = source.chunk[i]
+    for i in few(whole, count):
         target[i] = source[i]
 
 
 @inline
 def fill(target: Any, count: int, value: float) -> None:
-    for i in range(count):
+    whole = count & -LANES
+    for i in few(0, whole, LANES):
+        target.chunk[i] = value
+    for i in few(whole, count):
         target[i] = value

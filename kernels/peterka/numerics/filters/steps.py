@@ -4,11 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from peterka.checks import LARGEST
 from peterka.flags import CHANGE, GAP, LATE, MISSING, WARMUP
-from peterka.numerics.cells import floats_at
+from peterka.numerics.cells import floats_at, integers_at
 from peterka.numerics.clock import LAST, LONG_GAP, PERIOD, tick
 from peterka.numerics.filters.gate import judge, open_gate
+from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     CLOSED,
     DOF,
@@ -31,13 +34,13 @@ from peterka.numerics.filters.memory import (
     open_filter,
     shown,
 )
-from peterka.numerics.jit import inline, kernel
+from peterka.numerics.jit import entry, inline, kernel
 from peterka.numerics.student import compiled_quantile95
 
 # What Python asks of a filter's `act`.
-APPLY, OBSERVE, STEP, LOOK_AHEAD, SHOW, SHOW_COVARIANCE = range(1, 7)
+APPLY, OBSERVE, STEP, RUN, LOOK_AHEAD, SHOW, SHOW_COVARIANCE = range(7)
 ACT = "i8(i8, i8)"
-RUN = "i8(i8, f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[:, :, ::1], u2[::1], i8[:, ::1], i8)"
+_T, _WEIGHT, _LEARN, _U, _Y, _TRACE, _FLAGS, _KEPT, _KEPT_COUNT, _ROWS, _DETAIL, JOB_SIZE = range(12)
 
 RESTART_PERIODS = 1000.0  # what a feed that restarts counts as
 _LONG_SILENCE = 20  # periods, over which a held input says little
@@ -45,15 +48,15 @@ _LONG_SILENCE = 20  # periods, over which a held input says little
 Kernel = Callable[..., Any]
 
 
-def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, fallible: bool) -> tuple[Any, Any]:
-    """The kernels `act` and `run` of a filter, from its parts. All but `publish` return a status.
+def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, fallible: bool) -> Kernel:
+    """The kernel `act` of a filter, from its parts. All but `publish` return a status.
 
     `advance(s, span)` predicts the state under `held`, `view(s)` the outputs under `now`; neither changes
     what is carried. `correct(s, flags)` learns, and `publish(s, detail)` fills in the state's uncertainty.
     A `fallible` filter saves what is carried to `backup` first.
     """
 
-    @inline
+    @kernel
     def predict(s: Any, span: float) -> int:
         status = DONE
         if s.span != span:
@@ -129,59 +132,82 @@ def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, falli
 
     @inline
     def act(address: int, verb: int) -> int:
-        """Returns the flags, or minus the status."""
+        """Returns the flags, or minus the status. One sample is a run of one, so that both give the same."""
         s = open_filter(address)
+        if fallible and verb < SHOW:
+            copy(floats_at(address), s.backup, s.carried_size)
+        job, given, m = s.job, s.given, s.outputs
+        rows = int(job[_ROWS]) if verb == RUN else int(verb <= STEP)
+        for i in few(GIVEN_SCALARS + s.inputs + m if verb <= STEP else 0):
+            if abs(given[i]) > LARGEST:
+                return -NOT_FINITE
+        u, y = given + GIVEN_SCALARS, given + GIVEN_SCALARS + s.inputs
+        for k in few(rows):
+            if verb == RUN:
+                u, y = _open_row(s, k, rows)
+            status = sample(s, min(verb, STEP), u, y, given[0], given[1], given[2])
+            if status != DONE:
+                return -status
+            if verb == RUN:
+                if job[_KEPT_COUNT]:
+                    show(s, int(job[_DETAIL]))
+                _record_row(s, address, k, rows)
         if verb >= SHOW:
             show(s, verb - LOOK_AHEAD)
             _show_interval(s)
             return int(s.flags)
-        status = DONE
-        if fallible:
-            copy(floats_at(address), s.backup, s.carried_size)
-        if verb != LOOK_AHEAD:
-            given = s.given
-            u, y = given + GIVEN_SCALARS, given + GIVEN_SCALARS + s.inputs
-            for i in range(GIVEN_SCALARS + s.inputs + s.outputs):
-                if abs(given[i]) > LARGEST:
-                    return -NOT_FINITE
-            status = sample(s, verb, u, y, given[0], given[1], given[2])
-        if status == DONE:
-            status = look_ahead(s)
-        return int(s.flags) if status == DONE else -status
-
-    @inline
-    def run(
-        address: int, U: Any, Y: Any, t: Any, weight: Any, learn: Any, trace: Any, flags: Any, kept: Any, detail: int
-    ) -> int:  # fmt: skip
-        """`trace` is [pred, pred_std, dof][row][output]. A row of `kept` is (offset, size, address)."""
-        s = open_filter(address)
-        p, m = s.inputs, s.outputs
-        inputs, outputs = floats_at(U.ctypes.data), floats_at(Y.ctypes.data)
-        pred, deviation, dof = shown(s, PRED), shown(s, PRED_STD), shown(s, DOF)
-        if fallible:
-            copy(floats_at(address), s.backup, s.carried_size)
-        for k in range(len(Y)):
-            for i in range(m):
-                trace[2, k, i] = dof[i]
-            stamp = t[k] if len(t) else math.nan
-            u, y = inputs + k * p, outputs + k * m
-            status = sample(
-                s, STEP, u, y, stamp, weight[k] if len(weight) else 1.0, learn[k] if len(learn) else 1.0
-            )
-            if status != DONE:
-                return -status
-            flags[k] = bits = int(s.flags)
-            for i in range(m):
-                trace[0, k, i] = math.nan if bits & LATE else pred[i]
-                trace[1, k, i] = math.nan if bits & LATE else deviation[i]
-            if len(kept):
-                show(s, detail)
-            for i in range(len(kept)):
-                copy(floats_at(address) + kept[i, 0], floats_at(kept[i, 2]) + k * kept[i, 1], kept[i, 1])
         status = look_ahead(s)
         return int(s.flags) if status == DONE else -status
 
-    return act, run
+    return act
+
+
+@entry("void(i8, f8[:, ::1], f8[:, ::1], f8[::1], f8[::1], f8[::1], f8[:, :, ::1], i8[::1], i8[:, ::1], i8)")
+def stage_run(
+    address: int,
+    U: Any,
+    Y: Any,
+    t: Any,
+    weight: Any,
+    learn: Any,
+    trace: Any,
+    flags: Any,
+    kept: Any,
+    detail: int,
+) -> None:
+    """Name the arrays for `RUN`.
+
+    `trace` is [pred, pred_std, dof][row][output]. A row of `kept` is the offset and size of what to keep,
+    and the address of its history.
+    """
+    job = open_filter(address).job
+    job[_U], job[_Y], job[_TRACE] = U.ctypes.data, Y.ctypes.data, trace.ctypes.data
+    job[_FLAGS], job[_KEPT] = flags.ctypes.data, kept.ctypes.data
+    job[_ROWS], job[_KEPT_COUNT], job[_DETAIL] = len(Y), len(kept), detail
+    for i, column in enumerate((t, weight, learn)):
+        job[i] = column.ctypes.data * np.uint64(len(column) > 0)
+
+
+@inline
+def _open_row(s: Any, k: int, rows: int) -> tuple[Any, Any]:
+    job, m = s.job, s.outputs
+    s.given[0] = floats_at(int(job[_T]))[k] if job[_T] else math.nan
+    s.given[1] = floats_at(int(job[_WEIGHT]))[k] if job[_WEIGHT] else 1.0
+    s.given[2] = floats_at(int(job[_LEARN]))[k] if job[_LEARN] else 1.0
+    copy(shown(s, DOF), floats_at(int(job[_TRACE])) + (2 * rows + k) * m, m)
+    return floats_at(int(job[_U])) + k * s.inputs, floats_at(int(job[_Y])) + k * m
+
+
+@inline
+def _record_row(s: Any, address: int, k: int, rows: int) -> None:
+    job, m = s.job, s.outputs
+    integers_at(int(job[_FLAGS]))[k] = flags = int(s.flags)
+    trace, kept = floats_at(int(job[_TRACE])), integers_at(int(job[_KEPT]))
+    for i in few(m):
+        trace[k * m + i] = math.nan if flags & LATE else shown(s, PRED)[i]
+        trace[(rows + k) * m + i] = math.nan if flags & LATE else shown(s, PRED_STD)[i]
+    for i in few(0, 3 * int(job[_KEPT_COUNT]), 3):
+        copy(floats_at(address) + kept[i], floats_at(kept[i + 2]) + k * kept[i + 1], kept[i + 1])
 
 
 @inline
@@ -233,7 +259,7 @@ def _usual_span(s: Any) -> float:
 def _take_input(s: Any, u: Any) -> None:
     """An input that is missing or out of range is taken as held."""
     now, valid = s.now, s.valid
-    for i in range(s.inputs):
+    for i in few(s.inputs):
         if not valid[2 * i] <= u[i] <= valid[2 * i + 1]:
             s.flags = int(s.flags) | MISSING
         else:
@@ -246,7 +272,7 @@ def _take_input(s: Any, u: Any) -> None:
 def _take_output(s: Any, y: Any, present: bool) -> None:
     p = s.inputs
     now, valid = s.now + p, s.valid + 2 * p
-    for i in range(s.outputs):
+    for i in few(s.outputs):
         now[i] = y[i] if present and valid[2 * i] <= y[i] <= valid[2 * i + 1] else math.nan
 
 
@@ -258,7 +284,7 @@ def _hold(s: Any) -> None:
 
 @inline
 def _show_interval(s: Any) -> None:
-    for i in range(s.outputs):
+    for i in few(s.outputs):
         half = shown(s, PRED_STD)[i] * compiled_quantile95(max(shown(s, DOF)[i], 1.0))
         shown(s, LO)[i], shown(s, HI)[i] = shown(s, PRED)[i] - half, shown(s, PRED)[i] + half
         shown(s, SHOWN_ERROR)[i] = s.error[i]

@@ -15,6 +15,7 @@ from peterka.numerics.filters.gaussian import (
     publish,
     show_deviations,
 )
+from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     PRED,
@@ -23,7 +24,7 @@ from peterka.numerics.filters.memory import (
     sizes,
 )
 from peterka.numerics.filters.rows import clear_rows, copy_rows, eliminate, lay_root, variances
-from peterka.numerics.filters.steps import ACT, RESTART_PERIODS, RUN, verbs
+from peterka.numerics.filters.steps import ACT, RESTART_PERIODS, verbs
 from peterka.numerics.jit import entry, inline, kernel
 
 REACH, CENTRE_WEIGHT = range(2)  # in `tuning`; a reach of 0 is the extended filter
@@ -37,7 +38,7 @@ def _advance(s: Any, span: float) -> int:
     copy(s.state, mean, n)
     copy_rows(s.factor + m * width, factor, n * width)
     copy(s.pivots + m, pivots, n)
-    for period in range(int(min(span, RESTART_PERIODS))):
+    for period in few(int(min(span, RESTART_PERIODS))):
         status = _transform(s, F, x_lane, n)
         if status != DONE and period == 0:
             return status
@@ -48,14 +49,14 @@ def _advance(s: Any, span: float) -> int:
         if status != DONE or not is_bounded(s.spread, x_lane, n, MOST_VARIANCE):
             s.lost = 1.0
             break
-        for j in range(n):
+        for j in few(n):
             out = factor + j * width
             pivots[j] = eliminate(out, x_lane + j, rows, weights, count, width, 0.0, s.column)
     if span == 0 or s.lost:
         root = s.start_root
         copy(s.start, mean, n)
         copy(root + n * n, pivots, n)
-        for j in range(n):
+        for j in few(n):
             copy(root + j * n, factor + j * width + x_lane, n)
     return DONE
 
@@ -78,10 +79,10 @@ def _extended(s: Any, which: int, lane: int, size: int) -> int:
     status = linearise(s, which, mean + x_lane, spread + x_lane, mean + lane, slopes, size)
     copy_rows(factor, rows, n * width)
     copy(pivots, s.weights, n)
-    for r in range(n):
-        for i in range(size):
+    for r in few(n):
+        for i in few(size):
             total = 0.0
-            for j in range(r, n):
+            for j in few(r, n):
                 total += slopes[i * n + j] * factor[r * width + x_lane + j]
             rows[r * width + lane + i] = total
     s.row_count = n
@@ -100,19 +101,19 @@ def _unscented(s: Any, which: int, lane: int, size: int) -> int:
     reach = s.tuning[REACH]
     weight = 0.5 / (reach * reach)
     clear_rows(rows, count * width)
-    for r in range(n):
+    for r in few(n):
         length = reach * math.sqrt(factor[n * width + r])
-        for j in range(x_lane + r, x_lane + n):
+        for j in few(x_lane + r, x_lane + n):
             rows[(1 + r) * width + j] = length * factor[r * width + j]
             rows[(1 + n + r) * width + j] = -length * factor[r * width + j]
-    for r in range(count):
+    for r in few(count):
         weights[r] = weight if r else s.tuning[CENTRE_WEIGHT]
-        for j in range(n):
+        for j in few(n):
             points[j * count + r] = mean[x_lane + j] + rows[r * width + x_lane + j]
     status = evaluate(s, which, points, count, images, size)
-    for i in range(size):
+    for i in few(size):
         centre, total = images[i * count], 0.0
-        for r in range(1, count):
+        for r in few(1, count):
             rows[r * width + lane + i] = images[i * count + r] - centre
             total += images[i * count + r] - centre
         rows[lane + i], mean[lane + i] = weight * total, centre + weight * total
@@ -146,16 +147,9 @@ def _correct(s: Any, flags: int) -> int:
     return status
 
 
-_act, _run = verbs(_advance, _view, _correct, publish, True)
+_act = verbs(_advance, _view, _correct, publish, True)
 
 
-@entry(ACT)
+@entry(ACT, nogil=True)
 def act(address: int, verb: int) -> int:
     return _act(address, verb)
-
-
-@entry(RUN, nogil=True)
-def run(
-    address: int, U: Any, Y: Any, t: Any, w: Any, learn: Any, trace: Any, flags: Any, kept: Any, detail: int
-) -> int:
-    return _run(address, U, Y, t, w, learn, trace, flags, kept, detail)
