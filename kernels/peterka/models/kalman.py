@@ -161,7 +161,7 @@ class Kalman(Filter):
             gain, K = np.linalg.solve(S, C @ P).T, np.linalg.solve(S, C @ P @ A.T + cross.T).T
         except (np.linalg.LinAlgError, ValueError):
             raise ValueError(
-                "the model has no steady state: a mode that does not decay is unseen by C, or unmoved by the noise"
+                "the model has no steady state: a mode that does not decay is unseen by C, or has no noise"
             ) from None
         left = np.eye(len(A)) - gain @ C
         return {"gain": gain, "K": K, "predicted_cov": P, "state_cov": left @ P @ left.T + gain @ R @ gain.T,

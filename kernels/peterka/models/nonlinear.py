@@ -209,7 +209,7 @@ class NonlinearFilter(Filter):
 class ExtendedKalman(NonlinearFilter):
     """The Kalman filter on f and h, linearised at the estimate.
 
-    `f_jacobian` and `h_jacobian` take (x, u) and return [value][state]; without them, slopes are numerical.
+    `f_jacobian` and `h_jacobian` take (x, u) and return [value][state]; by default they are numerical.
     """
 
     code_arguments = ("f", "h", "f_jacobian", "h_jacobian")

@@ -46,7 +46,7 @@ class ParticleFilter(NonlinearFilter):
 
     @property
     def particles(self) -> Array:
-        """[particle][state]: with `weights`, the posterior of x(t). Before any sample, draws from the prior."""
+        """[particle][state]: with `weights`, the posterior of x(t), or before any sample the prior."""
         memory = self._ready() if self._shown() is self._memory else self._shown()
         n, count = len(self._names), memory.sizes.particles
         return (

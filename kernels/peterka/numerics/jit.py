@@ -28,7 +28,8 @@ _IMPORT = re.compile(r"^from (peterkad?\.[\w.]+) import", re.MULTILINE)
 
 def kernel(function: F) -> F:
     """A function that only compiled code calls. It cannot allocate, so it counts no references."""
-    return numba.njit(**INNER)(function)
+    # Left unset, forceinline is inherited from the caller, and a whole call tree becomes one function.
+    return numba.njit(**INNER, forceinline=False)(function)
 
 
 def inline(function: F) -> F:

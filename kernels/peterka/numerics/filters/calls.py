@@ -13,7 +13,6 @@ from numba.extending import intrinsic
 
 from peterka.checks import LARGEST
 from peterka.numerics.cells import SOLO
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     FAILED,
@@ -56,7 +55,7 @@ def evaluate(s: Any, which: int, points: Any, count: int, images: Any, size: int
         while least <= images[failed] <= LARGEST:
             failed += 1
         failed %= count
-    for j in few(n):
+    for j in range(n):
         work[j] = points[j * count + failed]
     copy(given, work + n, s.inputs + m)
     return FAILED + which
@@ -74,7 +73,7 @@ def linearise(s: Any, which: int, x: Any, variance: Any, value: Any, slopes: Any
             copy(images, value, size)
         return status
     count = 2 * n + 1
-    for j in few(n):
+    for j in range(n):
         # Relative to the state, but well inside its uncertainty, which is where the slope matters.
         deviation = math.sqrt(max(variance[j], 0.0))
         step = min(_STEP * max(abs(x[j]), 0.02 * deviation), max(0.01 * deviation, 1e-8 * abs(x[j])))
@@ -82,11 +81,11 @@ def linearise(s: Any, which: int, x: Any, variance: Any, value: Any, slopes: Any
         points[j * count + 1 + j] += step
         points[j * count + 1 + n + j] -= step
     status = evaluate(s, which, points, count, images, size)
-    for j in few(n if status == DONE else 0):
+    for j in range(n if status == DONE else 0):
         across = points[j * count + 1 + j] - points[j * count + 1 + n + j]
-        for i in few(size):
+        for i in range(size):
             rise = images[i * count + 1 + j] - images[i * count + 1 + n + j]
             slopes[i * n + j] = rise / across if across > 0 else 0.0
-    for i in few(size if status == DONE else 0):
+    for i in range(size if status == DONE else 0):
         value[i] = images[i * count]
     return status

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from peterka.flags import CHANGE, CORRELATED, MISSING, OUTLIER, STUCK
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DOF,
     PRED,
@@ -54,7 +53,7 @@ def judge(s: Any) -> int:
     weight, guarded = s.weight, s.guarded != 0
     learning = s.learn != 0 and weight > 0
     flags = 0
-    for i in few(m):
+    for i in range(m):
         value = y[i]
         error[i] = miss = value - pred[i]
         jump[i] = 0.0
@@ -135,12 +134,12 @@ def plan_doubt(s: Any, covariances: Any) -> None:
     doubt, jump, spread = s.doubt, s.jump, s.spread
     variance = spread + s.x_lane
     fill(doubt, n, 0.0)
-    for i in few(m):
+    for i in range(m):
         sight, seen, slopes = s.sight + i * n, 0.0, 0.0
-        for j in few(n):
+        for j in range(n):
             seen += sight[j] ** 2 * variance[j]
             slopes += sight[j] ** 2
-        for j in few(n if jump[i] > 0 else 0):
+        for j in range(n if jump[i] > 0 else 0):
             growth = 0.0
             if sight[j] != 0:
                 growth = variance[j] / seen if seen > 0 else 1 / slopes

@@ -9,7 +9,6 @@ from typing import Any
 
 from peterka.flags import CHANGE
 from peterka.numerics.filters.gate import LOG_2PI, plan_doubt
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DOF,
     PER_OUTPUT,
@@ -36,18 +35,18 @@ def correct(s: Any, flags: int) -> None:
         _update_factor(s, flags)
     factor, pivots, error, left = s.factor, s.pivots, s.error, s.innovation
     y_lane, x_lane, squares = s.y_lane, s.x_lane, 0.0
-    for i in few(m):
+    for i in range(m):
         innovation = 0.0
         if pivots[i] > 0:
             innovation = error[i]
-            for k in few(i):
+            for k in range(i):
                 innovation -= factor[k * width + y_lane + i] * left[k]
             squares += innovation * innovation / pivots[i]
         left[i] = innovation
     s.log_likelihood -= 0.5 * (s.log_determinant + min(squares, MOST_VARIANCE))
     shift, state, mean = s.work, s.state, s.mean
     combine(shift, left, factor, m, width, x_lane & -LANES)
-    for j in few(n):
+    for j in range(n):
         state[j] = mean[x_lane + j] + shift[x_lane + j]
 
 
@@ -65,7 +64,7 @@ def _update_factor(s: Any, flags: int) -> None:
     take_out_outputs(s, count)
     rows, weights, column = s.rows, s.weights, s.column
     x_lane, calm = s.x_lane, True
-    for j in few(n + s.tags):
+    for j in range(n + s.tags):
         pivot = eliminate(factor + j * width, x_lane + j, rows, weights, count, width, 0.0, column)
         calm &= j >= n or abs(pivot - pivots[m + j]) <= _SETTLED * pivot
         pivots[m + j] = pivot
@@ -81,10 +80,10 @@ def add_sensors(s: Any, count: int) -> int:
     rows, weights = s.rows + count * width, s.weights + count
     y_lane, x_lane, first_noise = s.y_lane, s.x_lane, s.shown_states
     added = lay_root(s.sensor_root, m, rows, weights, width, y_lane)
-    for r in few(added):
+    for r in range(added):
         if s.weight != 1 and s.weight > 0:
             weights[r] = min(weights[r] / s.weight, MOST_VARIANCE)
-        for i in few(n - first_noise):
+        for i in range(n - first_noise):
             rows[r * width + x_lane + first_noise + i] = rows[r * width + y_lane + i]
     return count + added
 
@@ -96,7 +95,7 @@ def take_out_outputs(s: Any, count: int) -> None:
     factor, pivots, used, y_lane = s.factor, s.pivots, s.used, s.y_lane
     rows, weights, column = s.rows, s.weights, s.column
     logarithm, product = 0.0, 1.0
-    for i in few(m):
+    for i in range(m):
         out, pivot = factor + i * width, 0.0
         if used[i]:
             floor = _ROUNDING * (s.spread[y_lane + i] + s.sensor_variance[i])
@@ -119,8 +118,8 @@ def _is_unmoved(s: Any) -> bool:
     factor, pivots = s.factor + m * width, s.pivots + m
     previous, variance, x_lane = s.previous, s.work, s.x_lane
     variances(variance, factor, pivots, n, width)
-    for i in few(n):
-        for lane in few(x_lane + i, x_lane + n):
+    for i in range(n):
+        for lane in range(x_lane + i, x_lane + n):
             change = factor[i * width + lane] - previous[i * width + lane]
             if not pivots[i] * change * change <= _SETTLED**2 * variance[lane]:
                 return False
@@ -134,18 +133,18 @@ def _add_doubt(s: Any, count: int) -> int:
     rows, weights, covariances = s.rows, s.weights, s.work
     y_lane, x_lane = s.y_lane, s.x_lane
     fill(covariances, m * n, 0.0)
-    for r in few(count):
-        for i in few(m):
-            for j in few(n):
+    for r in range(count):
+        for i in range(m):
+            for j in range(n):
                 covariances[i * n + j] += (
                     weights[r] * rows[r * width + y_lane + i] * rows[r * width + x_lane + j]
                 )
     plan_doubt(s, covariances)
-    for j in few(n):
+    for j in range(n):
         row, weights[count + j] = rows + (count + j) * width, s.doubt[j]
         clear_rows(row, width)
         row[x_lane + j] = 1.0
-        for i in few(m):
+        for i in range(m):
             row[y_lane + i] = s.sight[i * n + j]
             s.spread[y_lane + i] += weights[count + j] * row[y_lane + i] ** 2
     return count + n
@@ -156,10 +155,10 @@ def see(s: Any, rows: Any, count: int) -> None:
     """Set the outputs of rows from their states, by `sight`."""
     n, m, width = sizes(s)
     sight, y_lane, x_lane = s.sight, s.y_lane, s.x_lane
-    for r in few(count):
-        for i in few(m):
+    for r in range(count):
+        for i in range(m):
             total = 0.0
-            for j in few(n):
+            for j in range(n):
                 total += sight[i * n + j] * rows[r * width + x_lane + j]
             rows[r * width + y_lane + i] = total
 
@@ -167,7 +166,7 @@ def see(s: Any, rows: Any, count: int) -> None:
 @inline
 def is_bounded(row: Any, first: int, count: int, most: float) -> bool:
     total = 0.0
-    for lane in few(first, first + count):
+    for lane in range(first, first + count):
         total += abs(row[lane])
     return total <= most
 
@@ -176,7 +175,7 @@ def is_bounded(row: Any, first: int, count: int, most: float) -> bool:
 def show_deviations(s: Any) -> None:
     spread, noise = s.spread + s.y_lane, s.sensor_variance
     deviation, dof = shown(s, PRED_STD), shown(s, DOF)
-    for i in few(s.outputs):
+    for i in range(s.outputs):
         deviation[i] = math.sqrt(max(spread[i], 0.0) + noise[i]) if dof[i] >= 1 else math.nan
 
 
@@ -189,11 +188,11 @@ def publish(s: Any, detail: int) -> None:
     row, shares, cov = s.work, s.column, s.estimate + s.cov_at
     variances(row, factor, pivots, n, width)
     deviation = shown(s, PER_OUTPUT) + n
-    for j in few(n):
+    for j in range(n):
         deviation[j] = math.sqrt(row[x_lane + j])
-    for i in few(n if detail == 2 else 0):
-        for k in few(i + 1):
+    for i in range(n if detail == 2 else 0):
+        for k in range(i + 1):
             shares[k] = pivots[k] * factor[k * width + x_lane + i]
         combine(row, shares, factor, i + 1, width, (x_lane + i) & -LANES)
-        for j in few(i, n):
+        for j in range(i, n):
             cov[i * n + j] = cov[j * n + i] = row[x_lane + j]

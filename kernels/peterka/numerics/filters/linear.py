@@ -16,7 +16,6 @@ from peterka.numerics.filters.gaussian import (
     see,
     show_deviations,
 )
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     PRED,
@@ -66,7 +65,7 @@ def _advance_rows(s: Any, span: float) -> None:
     rows, weights, transition = s.rows, s.weights, s.transition
     factor, pivots = s.factor + m * width, s.pivots + m
     x_lane, count, shocks = s.x_lane, 0, s.shock_count
-    for i in few(n):
+    for i in range(n):
         if pivots[i] > 0:
             row, slopes = rows + count * width, factor + i * width + x_lane + i
             combine(row, slopes, transition + i * width, n - i, width, 0)
@@ -101,10 +100,10 @@ def _load_transition(s: Any, span: float) -> None:
         repeat(stretch, each, int(span) - 1, n, p, work)
     transition = s.transition
     clear_rows(transition, (n + p) * width)
-    for j in few(n):
-        for k in few(n):
+    for j in range(n):
+        for k in range(n):
             transition[k * width + x_lane + j] = stretch[j * n + k]
-        for k in few(p):
+        for k in range(p):
             transition[(n + k) * width + x_lane + j] = stretch[n * n + j * p + k]
     root = s.start_root if span == 0 else work
     if span != 0:
@@ -114,9 +113,9 @@ def _load_transition(s: Any, span: float) -> None:
     shocks = lay_root(root, n, shock_rows, shock_weights, width, x_lane)
     if span == 0 and s.noise_at:  # P0 is stated at the first guess of the noise
         growth = 1.0
-        for i in few(m):
+        for i in range(m):
             growth *= (part(s, VARIANCE)[i] / s.tuning[FIRST_GUESS + i]) ** (1 / m)
-        for r in few(shocks):
+        for r in range(shocks):
             shock_weights[r] *= growth
     see(s, transition, n + p + shocks)
     s.shock_count, s.loaded_span = shocks, span
@@ -127,13 +126,13 @@ def _unseen_noise(s: Any, q: Any) -> None:
     """K R K': what the noise of a sample that was lost does to the state."""
     n, m, _ = sizes(s)
     root, effect = s.sensor_root, s.doubt
-    for r in few(m):
-        for j in few(n):
+    for r in range(m):
+        for j in range(n):
             effect[j] = 0.0
-            for i in few(m):
+            for i in range(m):
                 effect[j] += s.system[j * n + n - m + i] * root[r * m + i]
-        for j in few(n):
-            for k in few(n):
+        for j in range(n):
+            for k in range(n):
                 q[j * n + k] += root[m * m + r] * effect[j] * effect[k]
 
 
@@ -143,9 +142,9 @@ def _view(s: Any) -> int:
     p = s.inputs
     pred, mean = shown(s, PRED), s.mean + s.y_lane
     D, u = s.system + stretch_size(n, p), s.now
-    for i in few(m):
+    for i in range(m):
         total = mean[i]
-        for k in few(p if s.feedthrough else 0):
+        for k in range(p if s.feedthrough else 0):
             total += D[i * p + k] * u[k]
         pred[i] = total
     show_deviations(s)
@@ -164,7 +163,7 @@ def _correct(s: Any, flags: int) -> int:
 _act = verbs(_advance, _view, _correct, publish, False)
 
 
-@entry(ACT, nogil=True)
+@entry(ACT, nogil=True, hand_tuned=True)
 def act(address: int, verb: int) -> int:
     if verb == LOOK_AHEAD and open_filter(address).noise_at:
         load_noise(open_filter(address))

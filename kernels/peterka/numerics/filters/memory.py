@@ -8,7 +8,6 @@ unit upper triangle U and then its weights d, for the covariance U'·diag(d)·U.
 from typing import Any
 
 from peterka.numerics.blocks import Block, Cells, Count, Number, Size, opener
-from peterka.numerics.filters.loops import few
 from peterka.numerics.jit import inline
 from peterka.numerics.lanes import LANES
 
@@ -140,16 +139,16 @@ def sizes(s: Any) -> tuple[int, int, int]:
 @inline
 def copy(source: Any, target: Any, count: int) -> None:
     whole = count & -LANES
-    for i in few(0, whole, LANES):
+    for i in range(0, whole, LANES):
         target.chunk[i] = source.chunk[i]
-    for i in few(whole, count):
+    for i in range(whole, count):
         target[i] = source[i]
 
 
 @inline
 def fill(target: Any, count: int, value: float) -> None:
     whole = count & -LANES
-    for i in few(0, whole, LANES):
+    for i in range(0, whole, LANES):
         target.chunk[i] = value
-    for i in few(whole, count):
+    for i in range(whole, count):
         target[i] = value

@@ -10,7 +10,6 @@ from typing import Any
 
 from peterka.flags import WARMUP
 from peterka.numerics.filters.gate import GATE_SIZE, RESOLUTION, RUN
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DOF,
     PRED,
@@ -40,7 +39,7 @@ def learn_noise(s: Any) -> None:
     variance, count, quiet, z = part(s, VARIANCE), part(s, COUNT), part(s, QUIET), part(s, STANDARDISED)
     forgetting, guarded = s.tuning[FORGETTING], s.guarded != 0
     complete, growth = True, 1.0
-    for i in few(m):
+    for i in range(m):
         spread = s.spread[s.y_lane + i]
         frozen = s.gates[i * GATE_SIZE + RUN] >= _FROZEN
         if not s.used[i] or frozen or spread > _UNINFORMED * variance[i]:
@@ -59,14 +58,14 @@ def learn_noise(s: Any) -> None:
         z[i] *= math.sqrt(variance[i] / learned)
         variance[i] = learned
     products = part(s, PRODUCTS)
-    for i in few(m if complete else 0):
-        for j in few(m):
+    for i in range(m if complete else 0):
+        for j in range(m):
             products[i * m + j] = forgetting * products[i * m + j] + z[i] * z[j]
-    for j in few(n + s.tags):
+    for j in range(n + s.tags):
         s.pivots[m + j] *= growth
     s.steady = s.calm = 0.0
     load_noise(s)
-    for i in few(m):
+    for i in range(m):
         if count[i] < _WARM and s.used[i]:
             s.flags = int(s.flags) | WARMUP
 
@@ -77,13 +76,13 @@ def load_noise(s: Any) -> None:
     m = s.outputs
     variance, count, products = part(s, VARIANCE), part(s, COUNT), part(s, PRODUCTS)
     cov, scale = s.estimate + s.noise_at, s.column
-    for i in few(m):
+    for i in range(m):
         scale[i] = math.sqrt(variance[i] / (products[i * m + i] + 1e-6))
         s.sensor_variance[i], shown(s, DOF)[i] = variance[i], count[i]
-    for i in few(m):
-        for j in few(m):
+    for i in range(m):
+        for j in range(m):
             cov[i * m + j] = variance[i] if i == j else products[i * m + j] * (scale[i] * scale[j])
     root_of(cov, m, s.sensor_root)
-    for i in few(m):
-        for j in few(m if count[i] < 1 else 0):
+    for i in range(m):
+        for j in range(m if count[i] < 1 else 0):
             cov[i * m + j] = cov[j * m + i] = math.nan

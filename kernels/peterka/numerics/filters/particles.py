@@ -27,7 +27,6 @@ from peterka.numerics.filters.gaussian import (
     show_deviations,
     take_out_outputs,
 )
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     IMPOSSIBLE,
@@ -68,7 +67,7 @@ def _advance(s: Any, span: float) -> int:
         key = resample(key, source, masses, s.particles, n, count, scratch)
         if s.tuning[HAS_CONSTANTS]:
             key = _renew(s, key, source)
-    for period in few(int(min(span, _LONGEST))):
+    for period in range(int(min(span, _LONGEST))):
         if period:
             source = s.points
             copy(ahead, source, n * count)
@@ -82,7 +81,7 @@ def _advance(s: Any, span: float) -> int:
         scale = math.sqrt(span - period) if period == _LONGEST - 1 else 1.0
         key = scatter(key, ahead, s.shock_root, scale, n, count, scratch)
     if span == 0 or s.lost:
-        for j in few(n):
+        for j in range(n):
             fill(ahead + j * count, count, s.start[j])
         scatter(key, ahead, s.start_root, 1.0, n, count, scratch)
         s.resampled = 1.0
@@ -100,7 +99,7 @@ def _renew(s: Any, key: Any, points: Any) -> Any:
     root = cov + n * n
     covariance(cov, s.masses, s.particles, mean, n, count)
     root_of(cov, n, root)
-    for j in few(n):
+    for j in range(n):
         row, centre = points + j * count, mean[j]
         for i in range(count):
             row[i] = centre + math.sqrt(1 - _JITTER**2) * (row[i] - centre)
@@ -114,7 +113,7 @@ def _view(s: Any) -> int:
     if status == DONE:
         pred, spread = shown(s, PRED), s.spread + s.y_lane
         means(pred, _masses_ahead(s), seen, m, count)
-        for i in few(m):
+        for i in range(m):
             row = seen + i * count
             spread[i] = moment(_masses_ahead(s), row, pred[i], row, pred[i], count)
         show_deviations(s)
@@ -152,7 +151,7 @@ def _score(s: Any, scores: Any) -> int:
     """Each particle's log-likelihood of the outputs in `used`. Spoils `seen`."""
     _, m, width = sizes(s)
     count, y, used = s.particle_count, s.now + s.inputs, False
-    for i in few(m):
+    for i in range(m):
         used |= s.used[i] != 0
     if used and s.functions[LIKELIHOOD] != 0:
         status = evaluate(s, LIKELIHOOD, s.ahead, count, scores, 1)
@@ -162,12 +161,12 @@ def _score(s: Any, scores: Any) -> int:
     take_out_outputs(s, add_sensors(s, 0))
     fill(scores, count, -0.5 * s.log_determinant)
     seen, pivots = s.seen, s.pivots
-    for i in few(m):
+    for i in range(m):
         if pivots[i] > 0:
             errors, value, half = seen + i * count, y[i], 0.5 / pivots[i]
             for k in range(count):
                 errors[k] = value - errors[k]
-            for before in few(i):
+            for before in range(i):
                 slope, earlier = s.factor[before * width + s.y_lane + i], seen + before * count
                 for k in range(count if slope != 0 else 0):
                     errors[k] -= slope * earlier[k]
@@ -183,10 +182,10 @@ def _spread_over_jump(s: Any) -> int:
     mean, variance = s.mean + s.x_lane, s.spread + s.x_lane
     covariances = root = s.transition
     means(mean, masses, ahead, n, count)
-    for j in few(n):
+    for j in range(n):
         row = ahead + j * count
         variance[j] = moment(masses, row, mean[j], row, mean[j], count)
-        for i in few(m):
+        for i in range(m):
             seen, pred = s.seen + i * count, shown(s, PRED)[i]
             covariances[i * n + j] = moment(masses, row, mean[j], seen, pred, count)
     status = find_sight(s)
@@ -194,7 +193,7 @@ def _spread_over_jump(s: Any) -> int:
         return status
     plan_doubt(s, covariances)
     fill(root, n * n, 0.0)
-    for j in few(n):
+    for j in range(n):
         root[j * n + j], root[n * n + j] = 1.0, s.doubt[j]
     scatter(key_of(s.seed[0], 2 * s.samples + 1), ahead, root, 1.0, n, count, s.spare)
     return evaluate(s, H, ahead, count, s.seen, m)
@@ -207,7 +206,7 @@ def _publish(s: Any, detail: int) -> None:
         return
     n, count, mean = s.states, s.particle_count, s.state
     masses, particles = s.masses, s.particles
-    for j in few(n):
+    for j in range(n):
         row = particles + j * count
         shown(s, PER_OUTPUT)[n + j] = math.sqrt(moment(masses, row, mean[j], row, mean[j], count))
     if detail == 2:

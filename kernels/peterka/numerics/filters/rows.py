@@ -3,7 +3,6 @@
 from typing import Any
 
 from peterka.numerics.cells import floats_at
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     fill,
 )
@@ -15,13 +14,13 @@ _NEGLIGIBLE = 1e-280  # smaller variances would soon be subnormal, which is slow
 
 @inline
 def copy_rows(source: Any, target: Any, floats: int) -> None:
-    for b in few(0, floats, LANES):
+    for b in range(0, floats, LANES):
         target.chunk[b] = source.chunk[b]
 
 
 @inline
 def clear_rows(target: Any, floats: int) -> None:
-    for b in few(0, floats, LANES):
+    for b in range(0, floats, LANES):
         target.chunk[b] = 0.0
 
 
@@ -31,7 +30,7 @@ def combine(out: Any, factors: Any, rows: Any, count: int, width: int, first: in
     b = first
     while b + LANES < width:  # two blocks at a time hide the latency of the sums
         left = right = 0.0
-        for r in few(count):
+        for r in range(count):
             factor = factors[r]
             left = fma(factor, rows.chunk[r * width + b], left)
             right = fma(factor, rows.chunk[r * width + b + LANES], right)
@@ -40,16 +39,16 @@ def combine(out: Any, factors: Any, rows: Any, count: int, width: int, first: in
         b += 2 * LANES
     if b < width:
         left = 0.0
-        for r in few(count):
+        for r in range(count):
             left = fma(factors[r], rows.chunk[r * width + b], left)
         out.chunk[b] = left
 
 
 @inline
 def variances(out: Any, rows: Any, weights: Any, count: int, width: int) -> None:
-    for b in few(0, width, LANES):
+    for b in range(0, width, LANES):
         total = 0.0
-        for r in few(count):
+        for r in range(count):
             row = rows.chunk[r * width + b]
             total = fma(weights[r] * row, row, total)
         out.chunk[b] = total
@@ -67,7 +66,7 @@ def eliminate(
     first = lane & -LANES
     weighted = column + count
     variance, total = 0.0, 0.0
-    for r in few(count):
+    for r in range(count):
         column[r] = value = rows[r * width + lane]
         weighted[r] = share = weights[r] * value
         total = fma(share, rows.chunk[r * width + first], total)
@@ -78,12 +77,12 @@ def eliminate(
         out[lane] = 1.0
         return 0.0
     combine(out, weighted, rows, count, width, first + LANES)
-    for b in few(first, width, LANES):
+    for b in range(first, width, LANES):
         slopes = out.chunk[b] / variance
         out.chunk[b] = slopes
         if lane + 1 < width:
             minus = -slopes
-            for r in few(count):
+            for r in range(count):
                 rows.chunk[r * width + b] = fma(column[r], minus, rows.chunk[r * width + b])
     return variance
 
@@ -93,16 +92,16 @@ def root_of(matrix: Any, n: int, root: Any) -> None:
     """Write a covariance as U'·diag(d)·U: U, unit upper triangular, and then d. It may be singular."""
     weights = root + n * n
     fill(root, n * n, 0.0)
-    for i in few(n):
+    for i in range(n):
         row = root + i * n
-        for j in few(i, n):
+        for j in range(i, n):
             row[j] = matrix[i * n + j]
-        for k in few(i):
+        for k in range(i):
             share = weights[k] * root[k * n + i]
-            for j in few(i, n):
+            for j in range(i, n):
                 row[j] -= share * root[k * n + j]
         weights[i] = row[i] if not row[i] <= 1e-15 * n * matrix[i * n + i] else 0.0
-        for j in few(i, n):
+        for j in range(i, n):
             row[j] = row[j] / weights[i] if weights[i] != 0 else 0.0
         row[i] = 1.0
 
@@ -116,10 +115,10 @@ def factorise(matrix: Any, root: Any) -> None:
 def lay_root(root: Any, n: int, rows: Any, weights: Any, width: int, lane: int) -> int:
     """Lay those rows of a root that have weight into full rows, from `lane`. Returns their number."""
     count = 0
-    for i in few(n):
+    for i in range(n):
         if root[n * n + i] != 0:
             clear_rows(rows + count * width, width)
-            for j in few(i, n):
+            for j in range(i, n):
                 rows[count * width + lane + j] = root[i * n + j]
             weights[count] = root[n * n + i]
             count += 1

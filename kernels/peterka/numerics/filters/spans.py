@@ -6,7 +6,6 @@ A *stretch* is Φ, Γ and Q in x' = Φ x + Γ u + w, w ~ N(0, Q): n×n, n×p and
 import math
 from typing import Any
 
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     copy,
     fill,
@@ -25,11 +24,11 @@ def stretch_size(n: int, p: int) -> int:
 @kernel
 def multiply(out: Any, left: Any, right: Any, rows: int, inner: int, columns: int) -> None:
     fill(out, rows * columns, 0.0)
-    for i in few(rows):
-        for k in few(inner):
+    for i in range(rows):
+        for k in range(inner):
             factor = left[i * inner + k]
             if factor != 0:
-                for j in few(columns):
+                for j in range(columns):
                     out[i * columns + j] += factor * right[k * columns + j]
 
 
@@ -41,13 +40,13 @@ def _follow(first: Any, then: Any, n: int, p: int, work: Any) -> None:
     multiply(work, then, first, n, n, n)
     multiply(work + gamma, then, first + gamma, n, n, p)
     multiply(half, then, first + q, n, n, n)
-    for i in few(n):
-        for j in few(i + 1):
+    for i in range(n):
+        for j in range(i + 1):
             total = 0.0
-            for k in few(n):
+            for k in range(n):
                 total += half[i * n + k] * then[j * n + k]
             work[q + i * n + j] = work[q + j * n + i] = total
-    for i in few(gamma, size):
+    for i in range(gamma, size):
         work[i] += then[i]
     copy(work, first, size)
 
@@ -72,37 +71,37 @@ def discretise(stretch: Any, rates: Any, seconds: float, n: int, p: int, work: A
     """
     gamma, q, size = n * n, n * (n + p), stretch_size(n, p)
     norm, doublings = 0.0, 0
-    for i in few(n):
+    for i in range(n):
         across = 0.0
-        for j in few(n):
+        for j in range(n):
             across += abs(rates[i * n + j])
         norm = max(norm, across)
     while _SHORT < norm * seconds < math.inf:
         seconds, doublings = seconds / 2, doublings + 1
     # Φ - I is summed and doubled in place of Φ, or the slow modes of a stiff model would be rounded away.
     term, product = work, work + size
-    for i in few(size):
+    for i in range(size):
         stretch[i] = term[i] = rates[i] * seconds
-    for k in few(2, _TERMS + 1):
+    for k in range(2, _TERMS + 1):
         multiply(product, rates, term, n, n, n)
         multiply(product + gamma, rates, term + gamma, n, n, p)
         multiply(product + q, rates, term + q, n, n, n)
         step = seconds / k
-        for i in few(q):
+        for i in range(q):
             term[i] = product[i] * step
-        for i in few(n):
-            for j in few(n):
+        for i in range(n):
+            for j in range(n):
                 term[q + i * n + j] = (product[q + i * n + j] + product[q + j * n + i]) * step
-        for i in few(size):
+        for i in range(size):
             stretch[i] += term[i]
     less_identity, square = work, work + gamma
     copy(stretch, less_identity, gamma)
-    for k in few(doublings + 1):
+    for k in range(doublings + 1):
         copy(less_identity, stretch, gamma)
-        for i in few(n):
+        for i in range(n):
             stretch[i * n + i] += 1.0
         if k < doublings:
             _follow(stretch, stretch, n, p, square)
             multiply(square, less_identity, less_identity, n, n, n)
-            for i in few(gamma):
+            for i in range(gamma):
                 less_identity[i] = 2 * less_identity[i] + square[i]

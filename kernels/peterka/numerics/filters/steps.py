@@ -11,7 +11,6 @@ from peterka.flags import CHANGE, GAP, LATE, MISSING, WARMUP
 from peterka.numerics.cells import floats_at, integers_at
 from peterka.numerics.clock import LAST, LONG_GAP, PERIOD, tick
 from peterka.numerics.filters.gate import judge, open_gate
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     CLOSED,
     DOF,
@@ -138,11 +137,11 @@ def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, falli
             copy(floats_at(address), s.backup, s.carried_size)
         job, given, m = s.job, s.given, s.outputs
         rows = int(job[_ROWS]) if verb == RUN else int(verb <= STEP)
-        for i in few(GIVEN_SCALARS + s.inputs + m if verb <= STEP else 0):
+        for i in range(GIVEN_SCALARS + s.inputs + m if verb <= STEP else 0):
             if abs(given[i]) > LARGEST:
                 return -NOT_FINITE
         u, y = given + GIVEN_SCALARS, given + GIVEN_SCALARS + s.inputs
-        for k in few(rows):
+        for k in range(rows):
             if verb == RUN:
                 u, y = _open_row(s, k, rows)
             status = sample(s, min(verb, STEP), u, y, given[0], given[1], given[2])
@@ -203,10 +202,10 @@ def _record_row(s: Any, address: int, k: int, rows: int) -> None:
     job, m = s.job, s.outputs
     integers_at(int(job[_FLAGS]))[k] = flags = int(s.flags)
     trace, kept = floats_at(int(job[_TRACE])), integers_at(int(job[_KEPT]))
-    for i in few(m):
+    for i in range(m):
         trace[k * m + i] = math.nan if flags & LATE else shown(s, PRED)[i]
         trace[(rows + k) * m + i] = math.nan if flags & LATE else shown(s, PRED_STD)[i]
-    for i in few(0, 3 * int(job[_KEPT_COUNT]), 3):
+    for i in range(0, 3 * int(job[_KEPT_COUNT]), 3):
         copy(floats_at(address) + kept[i], floats_at(kept[i + 2]) + k * kept[i + 1], kept[i + 1])
 
 
@@ -259,7 +258,7 @@ def _usual_span(s: Any) -> float:
 def _take_input(s: Any, u: Any) -> None:
     """An input that is missing or out of range is taken as held."""
     now, valid = s.now, s.valid
-    for i in few(s.inputs):
+    for i in range(s.inputs):
         if not valid[2 * i] <= u[i] <= valid[2 * i + 1]:
             s.flags = int(s.flags) | MISSING
         else:
@@ -272,7 +271,7 @@ def _take_input(s: Any, u: Any) -> None:
 def _take_output(s: Any, y: Any, present: bool) -> None:
     p = s.inputs
     now, valid = s.now + p, s.valid + 2 * p
-    for i in few(s.outputs):
+    for i in range(s.outputs):
         now[i] = y[i] if present and valid[2 * i] <= y[i] <= valid[2 * i + 1] else math.nan
 
 
@@ -284,7 +283,7 @@ def _hold(s: Any) -> None:
 
 @inline
 def _show_interval(s: Any) -> None:
-    for i in few(s.outputs):
+    for i in range(s.outputs):
         half = shown(s, PRED_STD)[i] * compiled_quantile95(max(shown(s, DOF)[i], 1.0))
         shown(s, LO)[i], shown(s, HI)[i] = shown(s, PRED)[i] - half, shown(s, PRED)[i] + half
         shown(s, SHOWN_ERROR)[i] = s.error[i]

@@ -15,7 +15,6 @@ from peterka.numerics.filters.gaussian import (
     publish,
     show_deviations,
 )
-from peterka.numerics.filters.loops import few
 from peterka.numerics.filters.memory import (
     DONE,
     PRED,
@@ -38,7 +37,7 @@ def _advance(s: Any, span: float) -> int:
     copy(s.state, mean, n)
     copy_rows(s.factor + m * width, factor, n * width)
     copy(s.pivots + m, pivots, n)
-    for period in few(int(min(span, RESTART_PERIODS))):
+    for period in range(int(min(span, RESTART_PERIODS))):
         status = _transform(s, F, x_lane, n)
         if status != DONE and period == 0:
             return status
@@ -49,14 +48,14 @@ def _advance(s: Any, span: float) -> int:
         if status != DONE or not is_bounded(s.spread, x_lane, n, MOST_VARIANCE):
             s.lost = 1.0
             break
-        for j in few(n):
+        for j in range(n):
             out = factor + j * width
             pivots[j] = eliminate(out, x_lane + j, rows, weights, count, width, 0.0, s.column)
     if span == 0 or s.lost:
         root = s.start_root
         copy(s.start, mean, n)
         copy(root + n * n, pivots, n)
-        for j in few(n):
+        for j in range(n):
             copy(root + j * n, factor + j * width + x_lane, n)
     return DONE
 
@@ -79,10 +78,10 @@ def _extended(s: Any, which: int, lane: int, size: int) -> int:
     status = linearise(s, which, mean + x_lane, spread + x_lane, mean + lane, slopes, size)
     copy_rows(factor, rows, n * width)
     copy(pivots, s.weights, n)
-    for r in few(n):
-        for i in few(size):
+    for r in range(n):
+        for i in range(size):
             total = 0.0
-            for j in few(r, n):
+            for j in range(r, n):
                 total += slopes[i * n + j] * factor[r * width + x_lane + j]
             rows[r * width + lane + i] = total
     s.row_count = n
@@ -101,19 +100,19 @@ def _unscented(s: Any, which: int, lane: int, size: int) -> int:
     reach = s.tuning[REACH]
     weight = 0.5 / (reach * reach)
     clear_rows(rows, count * width)
-    for r in few(n):
+    for r in range(n):
         length = reach * math.sqrt(factor[n * width + r])
-        for j in few(x_lane + r, x_lane + n):
+        for j in range(x_lane + r, x_lane + n):
             rows[(1 + r) * width + j] = length * factor[r * width + j]
             rows[(1 + n + r) * width + j] = -length * factor[r * width + j]
-    for r in few(count):
+    for r in range(count):
         weights[r] = weight if r else s.tuning[CENTRE_WEIGHT]
-        for j in few(n):
+        for j in range(n):
             points[j * count + r] = mean[x_lane + j] + rows[r * width + x_lane + j]
     status = evaluate(s, which, points, count, images, size)
-    for i in few(size):
+    for i in range(size):
         centre, total = images[i * count], 0.0
-        for r in few(1, count):
+        for r in range(1, count):
             rows[r * width + lane + i] = images[i * count + r] - centre
             total += images[i * count + r] - centre
         rows[lane + i], mean[lane + i] = weight * total, centre + weight * total
@@ -150,6 +149,6 @@ def _correct(s: Any, flags: int) -> int:
 _act = verbs(_advance, _view, _correct, publish, True)
 
 
-@entry(ACT, nogil=True)
+@entry(ACT, nogil=True, hand_tuned=True)
 def act(address: int, verb: int) -> int:
     return _act(address, verb)
