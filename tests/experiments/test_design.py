@@ -112,3 +112,14 @@ def test_the_output_stays_within_its_swing():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_an_estimator_serves_as_the_guess():
+    rng = np.random.default_rng(0)
+    u = rng.choice([-1.0, 1.0], (2000, 2))
+    y = lfilter([0, 1], [1, -0.9], u @ [[1, 0.5], [-0.3, 2]] + rng.normal(0, 0.01, u.shape), axis=0)
+    plant = peterka.ARX(1, 1, inputs=["fuel", "air"], outputs=2)
+    plant.run(u, y)
+    planned = peterka.excitation(plant, 500, [(0, 10), (40, 60)], output_swing=[4, 100])
+    response = lfilter([0, 1], [1, -0.9], (planned - [5, 50]) @ [[1, 0.5], [-0.3, 2]], axis=0)
+    assert_allclose(np.abs(response[:, 0]).max(), 4, rtol=0.01)

@@ -258,3 +258,13 @@ def test_a_model_cannot_change_the_data():
         return theta[0] + x
 
     agree(peterka.fit(careless, x, y, [0, 1]), sm.OLS(y, X).fit())
+
+
+@pytest.mark.parametrize("noise_std", [None, 0.1])
+def test_a_fit_is_the_prior_of_a_streaming_polynomial(noise_std):
+    first = peterka.fit_polynomial(x[:8], y[:8], 2, noise_std=noise_std)
+    stream = peterka.Regression(3, forgetting=1.0, safeguards=False, **first.as_prior())
+    stream.run(peterka.powers(x[8:], 2), y[8:])
+    whole = peterka.fit_polynomial(x, y, 2, noise_std=noise_std)
+    assert_allclose(stream.theta, whole.theta, rtol=1e-7)
+    assert_allclose(stream.cov, whole.cov, rtol=1e-7)
