@@ -14,7 +14,7 @@ from peterka.numerics.blocks import Plan, rows_of, whole_chunks
 from peterka.numerics.factor import factor_plan
 from peterka.numerics.jit import Entry
 from peterka.numerics.learners.general import GeneralPlant, serve_general
-from peterka.numerics.learners.memory import LEVEL_RATE
+from peterka.numerics.learners.memory import LEVEL_RATE, memory_fields
 from peterka.numerics.learners.options import GeneralOutput
 from peterka.numerics.learners.plain import PlainOutput, PlainPlant, serve_plain
 
@@ -88,7 +88,7 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
     place = {term: i for i, term in enumerate(equation.terms)}
     speaks_for = {"w": "y", "v": "y"}
     fields = structure.output_fields() | {
-        "factor": factor_plan(n, lanes),
+        **memory_fields(n, lanes),
         "has_constant": equation.constant,
         "drifting": options.drifting,
         "cautious": options.safeguards and equation.dynamic,
@@ -98,10 +98,6 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
             for t in equation.pivots
         ],
         "level_rate": LEVEL_RATE,
-        "excitation": n,
-        "least": np.full(n, math.inf),
-        "excited": n,
-        "forgets": np.ones(n),
     }
     general = ("prior_mean", "prior_std", "prior_cov", "bounds", "window", "drift", "prefilter")
     if all(getattr(options, name) is None for name in general) and equation.is_plain:

@@ -3,7 +3,9 @@
 import math
 from typing import Annotated, Any
 
-from peterka.numerics.blocks import Cells, Indices, Number, Size, inner, lane, lanes_in
+import numpy as np
+
+from peterka.numerics.blocks import Block, Cells, Indices, Number, Size, inner, lane, lanes_in
 from peterka.numerics.cells import any_item, lane_cells, sums_before, total
 from peterka.numerics.factor import (
     VAST,
@@ -12,6 +14,7 @@ from peterka.numerics.factor import (
     back_substitute,
     clear,
     eliminate,
+    factor_plan,
     hide_aliased,
     invert,
     new_direction,
@@ -30,19 +33,37 @@ _NOVEL, _SIGNIFICANT = 3.0, 4.0
 LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
 
-class FactorOutput(Output):
+class Memory(Block):
+    """A factor, and what decides how much of it is forgotten."""
+
     factor: Annotated[Factor, inner(Factor)]
     has_constant: Size
-    drifting: Size
-    cautious: Size  # whether predictions leave out what is not `_credible`
-    shown: Indices  # [pivot]: its parameter's place among the names
-    term: Indices  # [pivot]: the regressor in x whose score speaks of it
+    release: Number  # as in `Output`
     samples: Number  # how many rows the factor is worth
-    level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
     excitation: Cells  # the recent mean of xi²
     least: Cells  # the smallest p so far
     excited: Cells  # 1 or 0
     forgets: Cells
+
+
+def memory_fields(n: int, lanes: int) -> dict[str, Any]:
+    """The part of a plan for a `Memory` of n regressors."""
+    least, forgets = np.full(n, math.inf), np.ones(n)
+    return {
+        "factor": factor_plan(n, lanes),
+        "excitation": n,
+        "least": least,
+        "excited": n,
+        "forgets": forgets,
+    }
+
+
+class FactorOutput(Output, Memory):
+    drifting: Size
+    cautious: Size  # whether predictions leave out what is not `credible`
+    shown: Indices  # [pivot]: its parameter's place among the names
+    term: Indices  # [pivot]: the regressor in x whose score speaks of it
+    level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
 
 
 @inline
@@ -51,7 +72,7 @@ def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
     if out.cautious and some(out.leverage > _NOVEL):
         pred = 0.0
         for i in range(0, f.n, x.width):
-            pred = fma(f.xi.chunk[i], _credible(f, i, out.noise), pred)
+            pred = fma(f.xi.chunk[i], credible(f, i, out.noise), pred)
         out.pred = where(out.leverage > _NOVEL, total(x, pred), out.pred)
     out.blind = 0.0
     if some(f.empty > 0):
@@ -60,7 +81,7 @@ def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
 
 
 @inline
-def _credible(f: Factor, i: int, noise: Any) -> Any:
+def credible(f: Factor, i: int, noise: Any) -> Any:
     """A chunk of r, less the coefficients that are mere noise and would be taken far beyond their data."""
     xi, r, p = f.xi.chunk[i], f.r.chunk[i], f.p.chunk[i]
     return where((xi * xi * p > _NOVEL) & (r * r < _SIGNIFICANT * noise * p), 0.0, r)
@@ -77,23 +98,30 @@ def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
 @inline
 def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float) -> Any:
     """Learn the row last reduced by `out.factor`. Returns the weight that is left for its error."""
-    f, learned = out.factor, weight > 0
+    left = remember(out, x, y, weight, blind, forgetting)
+    if out.drifting:
+        _let_level_drift(out, weight > 0)
+    return left
+
+
+@inline
+def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting: Any) -> Any:
+    """As `learn_row`, for a bare memory; each lane may have its own forgetting."""
+    f, learned = memory.factor, weight > 0
     if not some(learned):
         return weight
-    odd = learned & (blind + out.release > 0)
+    odd = learned & (blind + memory.release > 0)
     if some(odd):
         for k in range(lanes_in(f)):
             if in_lane(odd, k):
-                _make_room(lane(out, k), int(lane_of(blind, k)) - 1, lane_of(weight, k))
+                _make_room(lane(memory, k), int(lane_of(blind, k)) - 1, lane_of(weight, k))
     fade = where(learned, 1.0 / forgetting - 1.0, 0.0)
-    left = absorb(f, x, where(learned, y, 0.0), weight, out.forgets, fade)
-    out.samples = where(learned, fma(forgetting, out.samples, 1.0), out.samples)
-    share = where(learned, max(0.05, min(5 * (1 - forgetting), 1.0)), 0.0)
+    left = absorb(f, x, where(learned, y, 0.0), weight, memory.forgets, fade)
+    memory.samples = where(learned, fma(forgetting, memory.samples, 1.0), memory.samples)
+    share = where(learned, larger(0.05, smaller(5 * (1 - forgetting), 1.0)), 0.0)
     for i in range(0, f.n, x.width):
-        xi, mean = f.xi.chunk[i], out.excitation.chunk[i]
-        out.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + 1e-290)
-    if out.drifting:
-        _let_level_drift(out, learned)
+        xi, mean = f.xi.chunk[i], memory.excitation.chunk[i]
+        memory.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + 1e-290)
     return left
 
 
@@ -106,66 +134,76 @@ def _let_level_drift(out: FactorOutput, learned: Any) -> None:
 
 
 @kernel
-def _make_room(out: FactorOutput, empty_pivot: int, weight: float) -> None:
-    f = out.factor
-    if out.release > 0 and out.has_constant and f.p[0] > 0:
-        f.p[0] += out.release
-    if empty_pivot >= 0 and out.release < VAST:
+def _make_room(memory: Memory, empty_pivot: int, weight: float) -> None:
+    f = memory.factor
+    if memory.release > 0 and memory.has_constant and f.p[0] > 0:
+        f.p[0] += memory.release
+    if empty_pivot >= 0 and memory.release < VAST:
         open_pivot(f, empty_pivot, weight)
-    out.release = 0.0
+    memory.release = 0.0
 
 
 @review.of(FactorOutput)
 def _review_excitation(out: FactorOutput, plant: Plant) -> None:
+    out.unexcited = where(hold_idle_pivots(out, plant.guarded) & (out.rows > 0), 1.0, 0.0)
+
+
+@inline
+def hold_idle_pivots(memory: Memory, guarded: bool) -> Any:
     """A pivot that the recent rows barely move forgets nothing, so its variance cannot wind up."""
-    f, idle = out.factor, False
+    f, idle = memory.factor, False
     for i in range(0, f.n, f.p.width):
         p = f.p.chunk[i]
-        least = out.least.chunk[i] = where(p > 0, smaller(p, out.least.chunk[i]), math.inf)
-        excited = (p > 0) & (_IDLE * out.excitation.chunk[i] * out.samples * least >= 1)
-        out.excited.chunk[i] = where(excited, 1.0, 0.0)
-        if plant.guarded:
-            out.forgets.chunk[i] = where(excited | (p == 0), 1.0, 0.0)
+        least = memory.least.chunk[i] = where(p > 0, smaller(p, memory.least.chunk[i]), math.inf)
+        excited = (p > 0) & (_IDLE * memory.excitation.chunk[i] * memory.samples * least >= 1)
+        memory.excited.chunk[i] = where(excited, 1.0, 0.0)
+        if guarded:
+            memory.forgets.chunk[i] = where(excited | (p == 0), 1.0, 0.0)
         idle |= any_item(f.p, ~excited & (sums_before(f.p, 1.0) < f.n - i))
-    out.unexcited = where(idle & (out.rows > 0), 1.0, 0.0)
+    return idle
 
 
 @kernel
 def cut_memory(out: FactorOutput) -> None:
+    cut(out, out, out.term)
+
+
+@inline
+def cut(memory: Memory, out: Output, term: Any) -> None:
     """Keep a few rows' worth. An idle pivot keeps all, unless its own coefficient is evidently wrong."""
-    f = out.factor
+    f = memory.factor
     for i in range(f.n):
-        moving = own_evidence(out, out.term[i])
-        if moving > 0 and out.excitation[i] > 1e4 * moving:
+        moving = own_evidence(out, int(term[i])) if term[i] >= 0 else 0.0
+        if moving > 0 and memory.excitation[i] > 1e4 * moving:
             # The factor explains this regressor by far larger values than it has: it holds a fault.
-            keep_share(out, 0.0)
+            keep_share(memory, 0.0)
             return
-        if out.excited[i]:
-            f.p[i] *= max(out.samples / KEPT_ROWS, 1.0)
-        elif f.p[i] > 0 and out.excitation[i] > 0.01 * moving > 0:
-            f.p[i] = max(f.p[i], 1 / (KEPT_ROWS * out.excitation[i]))
+        if memory.excited[i]:
+            f.p[i] *= max(memory.samples / KEPT_ROWS, 1.0)
+        elif f.p[i] > 0 and memory.excitation[i] > 0.01 * moving > 0:
+            f.p[i] = max(f.p[i], 1 / (KEPT_ROWS * memory.excitation[i]))
         else:
             continue
-        out.least[i] = math.inf
-    out.samples = min(out.samples, KEPT_ROWS)
+        memory.least[i] = math.inf
+    memory.samples = min(memory.samples, KEPT_ROWS)
 
 
 @kernel
-def keep_share(out: FactorOutput, share: float) -> None:
-    f = out.factor
+def keep_share(memory: Memory, share: float) -> None:
+    f = memory.factor
     if share == 0:
         clear(f)
     for i in range(f.n):
         f.p[i] = min(f.p[i] / share, 1e220) if share else 0.0
-        out.least[i], out.excitation[i], out.forgets[i] = math.inf, 0.0, 1.0
-    out.samples = min(out.samples, 1.0)
+        memory.least[i], memory.excitation[i], memory.forgets[i] = math.inf, 0.0, 1.0
+    memory.samples = min(memory.samples, 1.0)
 
 
 @kernel
 def solve_credible(f: Factor, out: FactorOutput, theta: Any) -> None:
     """The coefficients behind the last prediction from f."""
     for i in range(0, f.n, theta.width):
-        theta.chunk[i] = _credible(f, i, out.noise if out.cautious else 0.0)
+        theta.chunk[i] = credible(f, i, out.noise if out.cautious else 0.0)
     back_substitute(f, f.n, theta)
 
 

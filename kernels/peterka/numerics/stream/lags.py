@@ -12,8 +12,8 @@ from peterka.numerics.stream.plant import (
     Output,
     Plant,
     linearise,
-    needed_terms,
     predict,
+    relies_on,
     slot,
 )
 
@@ -64,14 +64,13 @@ def _qualify(plant: Plant, j: int) -> None:
 def worst_mark(plant: Plant, j: int) -> float:
     """The highest mark among the regressors that output j cannot do without. Sets `sound`."""
     out, worst = part(plant.output, j), 0.0
-    out.sound, needed = plant.terms, needed_terms(out, plant)
+    out.sound = plant.terms
     for i in range(plant.terms - 1, -1, -1):
         source = plant.source[j * plant.stride + i]
         kind = plant.marks[(plant.head + source) & plant.mask] * plant.is_lag[i]
-        if kind and (out.wanting <= PATIENT_ROWS or not plant.dynamic or source % plant.channels == j):
-            out.sound = i
-            if i < needed:
-                worst = max(worst, kind)
+        patient = out.wanting <= PATIENT_ROWS or not plant.dynamic
+        if kind and (patient or source % plant.channels == j) and relies_on(out, plant, i):
+            out.sound, worst = i, max(worst, kind)
     return worst
 
 

@@ -198,9 +198,9 @@ def review(out: Output, plant: Plant) -> None:
 
 
 @verb
-def needed_terms(out: Output, plant: Plant) -> int:
-    """How many leading regressors must be measurements for the row to count."""
-    return plant.terms
+def relies_on(out: Output, plant: Plant, term: int) -> bool:
+    """Whether this regressor must be a measurement for the row to count."""
+    return True
 
 
 @verb
