@@ -16,7 +16,7 @@ from peterkad.errors import UserError
 T = TypeVar("T")
 Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
-DEFAULT_MODEL = "arx"
+DEFAULT_MODEL = "auto"
 MAX_CONFIG_BYTES = 64 << 20
 MAX_LIST = 1_000_000  # entries of any list in a message
 

@@ -1,0 +1,1 @@
+"""The learner of `Auto`: many models of one output, averaged by how well they predict."""

@@ -1,0 +1,177 @@
+"""Eight least-squares factors side by side, each with its own regressors and forgetting.
+
+The regressors come from a pool of values, each of which is one lag of a channel or a sum of several.
+"""
+
+from typing import Annotated, Any
+
+from peterka.numerics.blocks import Cells, Indices, Number, Scratch, Size, Table, lane, parts
+from peterka.numerics.cells import gather, lane_cells
+from peterka.numerics.factor import eliminate, new_direction
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES, in_lane, larger, smaller, some, where
+from peterka.numerics.learners.memory import Memory, cut, keep_share, remember
+from peterka.numerics.stream.lags import PATIENT_ROWS
+from peterka.numerics.stream.plant import ABSENT, Output, Plant
+
+ZERO, ONE = 0, 1  # the first places in the pool
+_ALL = -1  # a mask that changes no index
+
+
+class Bank(Memory):
+    x: Scratch
+    blind: Number  # 1 + the first empty pivot along which x points, or 0
+    level: Number  # the noise variance over this lane's memory,
+    residuals: Number  # and how many rows that is known from
+    wanting: Number  # measured rows in a row that lacked a regressor
+    starved: Number  # measured rows in a row that were not learned
+
+
+class Members(Bank):
+    """Member s of a lane is the model on its first s regressors. Member 0 repeats the last output."""
+
+    pred: Number  # of each lane's largest member
+    slow: Cells  # fading means of squared errors
+    fast: Cells
+    guess: Scratch  # the prediction, less the last output
+    share: Scratch  # the weight in the average
+
+
+class AutoOutput(Output):
+    # By place in the pool.
+    pooled: Size
+    source: Indices  # [output][place]: lag * channels + channel
+    width: Indices  # how many lags are summed
+    follows: Indices  # the input whose delay is added to the lag, or the number of inputs for none
+    named: Indices  # [output][place]: the term of x at delay 1, or -1
+    is_own: Table  # a lag of this very output
+    index: Scratch  # which output this is
+    pool: Scratch
+    pool_marks: Scratch
+    # The members. Tables are [regressor][lane], or [lane].
+    picks: Indices  # places in the pool
+    order: Table  # the order of the first model that has this regressor
+    showable: Table  # whether the member that ends with this regressor is a plain ARX model
+    length: Table
+    forgetting: Table
+    handicap: Table  # against being shown, as a log probability
+    delayed: Table  # whether the lane's inputs start at their delays
+    members: Annotated[Any, parts(Members, wide=True)]
+    scored: Number  # rows behind the members' scores
+    # The search for delays: a lane for each input and delay.
+    max_delay: Size
+    scan_banks: Size
+    scan_picks: Indices  # [bank][regressor][lane]
+    scan_order: Table
+    scans: Annotated[Any, parts(Bank, wide=True)]
+    delay: Cells  # by input, and a last one of 1
+    # The member that is shown.
+    shown_lane: Number
+    shown_size: Number
+    shown: Scratch  # its terms in x
+    spare: Scratch
+
+
+@inline
+def _start(out: AutoOutput, plant: Plant, j: int, place: int) -> int:
+    later = int(out.delay[out.follows[place]]) - 1
+    return plant.head + out.source[j * out.pooled + place] + later * plant.channels
+
+
+@inline
+def fill_pool(out: AutoOutput, plant: Plant, j: int) -> None:
+    out.pool[ONE], out.index[0] = 1.0, j
+    for place in range(ONE + 1, out.pooled):
+        start = _start(out, plant, j, place)
+        value = plant.ring[start & plant.mask]
+        for older in range(1, out.width[place]):
+            value += plant.ring[(start + older * plant.channels) & plant.mask]
+        out.pool[place] = value
+
+
+@kernel
+def fill_marks(out: AutoOutput, plant: Plant, j: int) -> None:
+    """A sum of old lags does not mind a missing one."""
+    for place in range(ONE + 1, out.pooled):
+        kind = plant.marks[_start(out, plant, j, place) & plant.mask]
+        out.pool_marks[place] = kind if out.width[place] == 1 else 0.0
+
+
+@kernel
+def find_terms(out: AutoOutput, plant: Plant, picks: Any, size: int, terms: Any) -> None:
+    """Where a lane's first regressors stand in x; -1 for those that are not there."""
+    for i in range(size):
+        place = picks[i * LANES]
+        term = out.named[int(out.index[0]) * out.pooled + place]
+        terms[i] = term + (out.delay[out.follows[place]] - 1) * plant.inputs if term >= 0 else -1.0
+
+
+@inline
+def reduce_row(bank: Bank, pool: Any, picks: Any) -> Any:
+    """Returns each lane's prediction."""
+    f = bank.factor
+    for i in range(f.n):
+        bank.x[i] = gather(pool, 0, picks + i * LANES, _ALL)
+    pred, _ = eliminate(f, bank.x)
+    bank.blind = 0.0
+    if some(f.empty > 0):
+        _find_blind(bank)
+    return pred
+
+
+@kernel
+def _find_blind(bank: Bank) -> None:
+    f, suspect = bank.factor, False
+    for i in range(f.n):
+        suspect |= (f.p[i] == 0) & (f.xi[i] != 0)
+    for k in range(LANES):
+        if in_lane(suspect, k):
+            lane(bank, k).blind = new_direction(lane(f, k), lane_cells(bank.x, k)) + 1
+
+
+@kernel
+def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: float) -> Any:
+    """The lanes whose regressors are measurements, up to the order `strict`.
+
+    For older lags a stand-in will do, and so it will for another channel that is missing too often.
+    """
+    own = other = False
+    for i in range(bank.factor.n):
+        kind = gather(out.pool_marks, 0, picks + i * LANES, _ALL)
+        lacks = (kind == ABSENT) | ((kind > 0) & (order.chunk[i * LANES] <= strict))
+        is_own = gather(out.is_own, 0, picks + i * LANES, _ALL) > 0
+        own, other = own | (lacks & is_own), other | (lacks & ~is_own)
+    bank.wanting = where(other, bank.wanting + 1, 0.0)
+    return ~own & (~other | (bank.wanting > PATIENT_ROWS + out.max_delay))
+
+
+@inline
+def learn_lanes(bank: Bank, out: AutoOutput, error: Any, weight: Any, forgetting: Any) -> None:
+    """Learn the row last reduced. `error` is y less each lane's prediction."""
+    bank.release = larger(bank.release, out.release)
+    left = remember(bank, bank.x, out.y, weight, bank.blind, forgetting)
+    counts = (weight > 0) & (bank.blind == 0)
+    bank.residuals = where(counts, smaller(bank.residuals + 1, bank.samples), bank.residuals)
+    square = smaller(left * error * error, 1e300)
+    bank.level = where(counts, bank.level + (square - bank.level) / bank.residuals, bank.level)
+    bank.starved = where(weight > 0, 0.0, bank.starved + 1)
+
+
+@inline
+def significance(bank: Bank, i: int, floor: float) -> Any:
+    """The squared t value of regressor i, given those before it."""
+    r, p = bank.factor.r[i], bank.factor.p[i]
+    return where(p > 0, smaller(r * r / p / (bank.level + floor + 1e-300), 1e100), 0.0)
+
+
+@kernel
+def cut_lanes(bank: Bank, out: AutoOutput, plant: Plant, picks: Any) -> None:
+    for k in range(LANES):
+        find_terms(out, plant, picks + k, bank.factor.n, out.spare)
+        cut(lane(bank, k), out, out.spare)
+
+
+@kernel
+def rescale_lane(bank: Bank, share: float) -> None:
+    keep_share(bank, share)
+    bank.level = bank.residuals = 0.0

@@ -1,0 +1,64 @@
+"""Which of the plain ARX members is the most probable, and so is shown.
+
+A lane's orders are compared on the rows in its memory, by Schwarz's criterion; that evidence is held
+while the plant idles. Lanes remember different rows, so they are compared by their recent predictions.
+"""
+
+import math
+from typing import Any
+
+from peterka.numerics.averaging.bank import AutoOutput, significance
+from peterka.numerics.averaging.weights import SLOW_ROWS
+from peterka.numerics.blocks import lane
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, where
+
+_HYSTERESIS = 3.0  # log odds: twenty to one
+_LEAST_ROWS = 8
+_STARVED_ROWS = 60
+
+
+@kernel
+def write_log_odds(out: AutoOutput, odds: Any) -> None:
+    """[member][lane]: the log probability, but for a constant; -inf for a member that cannot be shown."""
+    members, n = out.members, out.members.factor.n
+    per_term = 0.5 * log(larger(members.samples, 1.0))
+    left_out, best, best_score, best_size = 0.0, -math.inf, 1.0, 0.0
+    odds[0] = -math.inf
+    for s in range(n, 0, -1):
+        odds[s] = where(out.showable.chunk[(s - 1) * LANES] > 0, -left_out - s * per_term, -math.inf)
+        better = odds[s] > best
+        best, best_size = where(better, odds[s], best), where(better, s, best_size)
+        best_score = where(better, members.slow[s], best_score)
+        left_out += 0.5 * significance(members, s - 1, out.floor)
+    rows = min(out.scored / 4, SLOW_ROWS)
+    lanes = -0.5 * rows * log(larger(best_score + out.floor, 1e-300)) - best_size - out.handicap.chunk[0]
+    ready = (best_size > 0) & (members.residuals >= _LEAST_ROWS) & (members.starved < _STARVED_ROWS)
+    for s in range(1, n + 1):
+        odds[s] = where(ready, odds[s] - best + lanes, -math.inf)
+
+
+@kernel
+def review_choice(out: AutoOutput) -> bool:
+    """Returns whether another member is shown now."""
+    odds = out.members.guess  # free until the next prediction
+    write_log_odds(out, odds)
+    bar = present = lane_of(odds[int(out.shown_size)], int(out.shown_lane)) + _HYSTERESIS
+    for s in range(1, out.members.factor.n + 1):
+        if lane_max(odds[s]) > bar:
+            bar, out.shown_size = lane_max(odds[s]), s
+            for k in range(LANES):
+                if lane_of(odds[s], k) == bar:
+                    out.shown_lane = k
+    return bar > present
+
+
+@inline
+def shown_bank(out: AutoOutput) -> Any:
+    return lane(out.members, int(out.shown_lane))
+
+
+@inline
+def strict_order(out: AutoOutput) -> float:
+    """Up to this order a row's lags must be measurements. Beyond 4, few rows would survive missing data."""
+    return min(max(out.order[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)], 2.0), 4.0)
