@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from peterka.models import model_name
 from peterka.models.base import Estimator
@@ -61,10 +61,11 @@ class Control:
             except FAULTS as error:
                 reply = self._failure(error)
                 frames = _routed(frames)
-            if isinstance(reply, Later):
-                self.defer(frames[:-1], reply)
+            if isinstance(reply, bytes):
+                frames[-1] = reply
+                self.replies.add(frames)
             else:
-                self.replies.add(frames[:-1], reply)
+                self.defer(frames[:-1], reply)
 
     def defer(self, envelope: list[bytes] | None, later: Later) -> None:
         """With no envelope, the work is finished and nobody is answered."""
@@ -80,7 +81,7 @@ class Control:
             except FAULTS as error:
                 reply = self._failure(error)
             if envelope:
-                self.replies.add(envelope, reply)
+                self.replies.add([*envelope, reply])
 
     def _reply(self, frames: list[Any]) -> bytes | Later:
         limits = self._engine.settings.limits
@@ -92,7 +93,7 @@ class Control:
         except Exception:
             pass
         else:
-            return self._stepped(step.stream, Message(step, step.t, len(payload)), step.plan)
+            return self._stepped(step.stream, step, step.t, step.plan)
         messages.check_nesting(payload, limits.nesting)
         request = messages.decode_request(payload)
         if request.op not in self.ops:
@@ -114,39 +115,41 @@ class Control:
 
     def _step(self, request: Request) -> bytes:
         message = messages.decode(request.payload, self._engine.settings.limits)
-        return self._stepped(_named(request), message, request.plan)
+        return self._stepped(_named(request), message.content, message.stamp, request.plan, message)
 
-    def _stepped(self, name: str, message: Message, plan: Any) -> bytes:
-        engine, sample = self._engine, message.content
+    def _stepped(
+        self, name: str, sample: Any, stamp: Any, plan: Any, message: Message | None = None
+    ) -> bytes:
+        """A plain sample comes without its `message`."""
+        engine = self._engine
         stream = engine.streams.get(name)
-        key = _fingerprint(sample)
-        if stream and stream.last_step and stream.last_step[0] == key:
-            _, estimate, last_plan, reply = stream.last_step
+        last = stream and stream.last_step
+        if last and last[0] == stamp and _is_retry(last[1], sample):
+            _, _, estimate, last_plan, reply = last
             if encode(plan) == encode(last_plan):
                 return reply
-        elif stream and not stream.opening and plan is None and isinstance(sample, messages.Sample):
-            estimate = engine.outbox.payload(engine.learn(stream, sample, message.stamp))
+        elif stream and stream.opening is None and plan is None and message is None:
+            estimate = engine.outbox.reply(engine.learn(stream, sample, stamp))
         else:
             # A plan is tried first, so that a bad one refuses the sample too.
-            estimate = engine.accept(
-                name, message, None if plan is None else lambda model: model.forecast(plan)
-            )
-            stream = engine.streams[name]
-        reply = extended(estimate, _OK if plan is None else {**_OK, "plan": _ahead(stream.estimator, plan)})
-        stream.last_step = key, estimate, plan, reply
+            check = None if plan is None else lambda model: model.forecast(plan)
+            estimate = engine.accept(name, message or Message(sample, stamp, len(encode(sample))), check)
+        stream = engine.streams[name]
+        reply = estimate if plan is None else extended(estimate, {"plan": _ahead(stream.estimator, plan)})
+        stream.last_step = stamp, sample, estimate, plan, reply
         return reply
 
     def _get(self, request: Request) -> bytes:
         stream = self._stream(request)
         estimator = stream.estimator
         stream.write(self._scratch, self._engine.clock())
-        ((_, estimate),) = self._scratch.drain()
+        estimate, self._scratch.used = self._scratch.reply(0), 0
         self._scratch.shrink()
         about = {"model": model_name(type(estimator)), "frozen": estimator.frozen, **estimator.details()}
         about |= {"inputs": estimator.inputs, "outputs": estimator.outputs}
         for key in estimator.extras() or ():
             about.pop(key, None)
-        return extended(estimate, _OK | plain(about))
+        return extended(estimate, plain(about))
 
     def _forecast(self, request: Request) -> bytes:
         estimator, planned = self._stream(request).estimator, messages.decode_planned(request.payload)
@@ -174,14 +177,14 @@ def _routed(frames: list[Any]) -> list[Any]:
     return [*(frame for frame in frames[:end] if isinstance(frame, bytes)), b""]
 
 
-def _fingerprint(sample: Any) -> bytes:
-    """Equal for the same stamp and values, however a client encodes them; NaN equals NaN here."""
-    t = sample.t
-    return encode(
-        messages.Sample(
-            float(t) if type(t) is int else t, sample.u, sample.x, sample.y, sample.weight, sample.learn
-        )
-    )
+def _is_retry(last: Any, sample: Any) -> bool:
+    """Compared as encoded, so that NaN equals NaN and arrays are taken whole."""
+    keys = ("t",) * isinstance(sample, messages.Block) + ("y", "u", "x", "weight", "learn")
+    for key in keys:
+        old, new = getattr(last, key), getattr(sample, key)
+        if old is not new and (old is UNSET or new is UNSET or encode(old) != encode(new)):
+            return False
+    return True
 
 
 def _ahead(estimator: Estimator, plan: Any) -> dict[str, Any]:

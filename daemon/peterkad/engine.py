@@ -78,7 +78,7 @@ class Engine:
         return start
 
     def accept(self, name: str, message: Message, check: Callable[[Estimator], Any] | None = None) -> bytes:
-        """Take any message, for a new stream too, and return its estimate. `check` may refuse it first."""
+        """Take any message, for a new stream too, and return the reply. `check` may refuse it first."""
         known = self.streams.get(name)
         opening = Opening() if known is None else known.opening
         recipe = self.recipe(name) if known is None else known.recipe
@@ -94,7 +94,7 @@ class Engine:
             start = self._learn_block(stream, message)
         else:
             start = self.learn(stream, content, message.stamp)
-        estimate = self.outbox.payload(start)
+        estimate = self.outbox.reply(start)
         if stream is not known or stream.opening:
             stream.opening = None if opening is None or opening.is_over() else opening
             self._install(stream)

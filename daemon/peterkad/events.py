@@ -32,7 +32,7 @@ class Events:
             return
         self._published.update((kind, (kind, stream)))
         event = {"kind": kind, "reason": reason, "stream": stream or None, "sent": now, "count": count}
-        self._outbox.add((wire.topic("event", stream),), encode(event | more))
+        self._outbox.add((wire.topic("event", stream), encode(event | more)))
 
     def refuse(self, stream: str, reason: str) -> None:
         self.refusals[stream] = reason

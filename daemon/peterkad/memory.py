@@ -53,15 +53,6 @@ def store_size(_: Any, target: Any, size: Any) -> Any:
 
 
 @intrinsic
-def load_size(_: Any, source: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = builder.load(builder.inttoptr(args[0], _WORD.as_pointer()), align=1)
-        return builder.zext(builder.bswap(word), _LONG)
-
-    return types.int64(types.int64), emit
-
-
-@intrinsic
 def call(_: Any, function: Any, arguments: Any) -> Any:
     """Call the C function at an address, which returns int. Pointers and size_t are passed as int64."""
 

@@ -5,16 +5,17 @@ layout once, as a template, and a kernel copies the template with the values in 
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any
 
+import msgpack
 import msgspec
 import numpy as np
 
 from peterka.models.base import Layout
 from peterka.numerics.jit import entry
-from peterkad.memory import address, copy, load_size, store_float, store_size
+from peterkad.memory import address, copy, store_float, store_size
 
 
 def _as_bin(array: np.ndarray) -> bytes:
@@ -23,10 +24,9 @@ def _as_bin(array: np.ndarray) -> bytes:
 
 encode = msgspec.msgpack.Encoder(enc_hook=_as_bin).encode
 
-# In an outbox, each frame follows a big-endian uint32: twice its size, plus 1 if its message goes on.
-PREFIX = 4
+# MessagePack's type bytes, and the length of a header with a 32-bit size.
+NIL, BIN8, BIN32, UINT32, ARRAY32, MAP16, FIXARRAY, HEADER = 0xC0, 0xC4, 0xC6, 0xCE, 0xDD, 0xDE, 0x90, 5
 _USUAL_BYTES = 1 << 20
-_NIL, _MAP16 = 0xC0, 0xDE
 _BYTES = "Bytes(uint8, 1, 'C', readonly=True)"
 
 
@@ -51,17 +51,17 @@ def _pairs(mapping: Mapping[str, Any]) -> bytes:
     return encode(mapping)[1 if len(mapping) < 16 else 3 :]
 
 
+@cache
 def _map_header(keys: int) -> bytes:
-    return bytes((_MAP16, keys >> 8, keys & 255))
+    return bytes((MAP16, keys >> 8, keys & 255))
 
 
-def _framed(frame: bytes, more: bool) -> bytes:
-    return (2 * len(frame) + more).to_bytes(PREFIX) + frame
+_OK = _pairs({"ok": True})
 
 
-def extended(estimate: bytes, more: Mapping[str, Any]) -> bytes:
+def extended(reply: bytes, more: Mapping[str, Any]) -> bytes:
     """An encoded estimate with further keys."""
-    return _map_header(int.from_bytes(estimate[1:3]) + len(more)) + _pairs(more) + estimate[3:]
+    return _map_header(int.from_bytes(reply[1:3]) + len(more)) + reply[3:] + _pairs(more)
 
 
 class Template:
@@ -83,7 +83,8 @@ class Template:
 
     def head(self, topic: bytes, steady: Mapping[str, Any]) -> bytes:
         """How a stream's estimates begin: the topic, then the keys that seldom change."""
-        return _framed(topic, True) + bytes(PREFIX) + _map_header(self.keys + len(steady)) + _pairs(steady)
+        frames = bytes((FIXARRAY + 2,)) + encode(topic) + bytes((BIN32, 0, 0, 0, 0))
+        return frames + _map_header(self.keys + len(steady)) + _pairs(steady)
 
 
 template_for = lru_cache(maxsize=128)(Template)
@@ -101,7 +102,7 @@ def write_estimate(out: Any, used: int, head: Any, fresh: Any, text: Any, slots:
         return 0
     base = address(out)
     copy(base + used, address(head), len(head))
-    payload = used + PREFIX + load_size(base + used) // 2 + PREFIX
+    payload = used + 3 + head[2] + HEADER  # a topic is short enough for a bin8
     keys = 256 * out[payload + 1] + out[payload + 2] + (fresh[0] & 15)
     out[payload + 1], out[payload + 2] = keys >> 8, keys & 255
     used += len(head)
@@ -120,31 +121,30 @@ def write_estimate(out: Any, used: int, head: Any, fresh: Any, text: Any, slots:
         elif value == value:
             store_float(base + used + slot, value, True)
         else:
-            out[used + slot - 1] = _NIL
+            out[used + slot - 1] = NIL
             used -= 8
     if used != start:
         done = abs(slots[len(slots) - 1]) + 8
         copy(base + used + done, address(text) + done, len(text) - done)
     used += len(text)
-    store_size(base + payload - PREFIX, 2 * (used - payload))
+    store_size(base + payload - 4, used - payload)
     return used
 
 
 class Outbox:
+    """Messages end to end, each a MessagePack list of at most 15 bins."""
+
     def __init__(self) -> None:
-        self.buffer = np.empty(_USUAL_BYTES, np.uint8)
         self.used = 0
+        self._allocate(_USUAL_BYTES)
         self._write = write_estimate.call
 
-    def add(self, envelope: Sequence[bytes], payload: bytes) -> None:
-        message = b""
-        for frame in envelope:
-            message += _framed(frame, True)
-        message += _framed(payload, False)
+    def add(self, frames: Sequence[bytes]) -> None:
+        message = encode(frames)
         end = self.used + len(message)
-        if end > len(self.buffer):
-            self._grow(len(message))
-        self.buffer.data[self.used : end] = message
+        if end > len(self._view):
+            self._allocate(2 * end)
+        self._view[self.used : end] = message
         self.used = end
 
     def add_estimate(self, head: bytes, fresh: bytes, template: Template, values: np.ndarray) -> None:
@@ -152,32 +152,33 @@ class Outbox:
         if used > 0:
             self.used = used
         elif used == 0:
-            self._grow(len(head) + len(fresh) + template.size)
+            self._allocate(2 * (self.used + len(head) + len(fresh) + template.size))
             self.add_estimate(head, fresh, template, values)
         else:
             raise RuntimeError("the model's estimate does not match its layout")
 
-    def payload(self, start: int) -> bytes:
-        """The second frame of the last message, which begins at `start`."""
-        view = self.buffer.data
-        return bytes(view[start + 2 * PREFIX + int.from_bytes(view[start : start + PREFIX]) // 2 : self.used])
+    def reply(self, start: int) -> bytes:
+        """The last estimate, which begins at `start`, as the reply to a request."""
+        view = self._view
+        payload = start + 3 + view[start + 2] + HEADER
+        keys = 256 * view[payload + 1] + view[payload + 2]
+        return _map_header(keys + 1) + _OK + view[payload + 3 : self.used]
 
-    def drain(self) -> Iterator[list[bytes]]:
+    def drain(self) -> list[list[bytes]]:
         """The waiting messages, for a caller that has no socket."""
-        content, self.used, at, frames = self.buffer[: self.used].tobytes(), 0, 0, []
-        while at < len(content):
-            size, more = divmod(int.from_bytes(content[at : at + PREFIX]), 2)
-            at += PREFIX + size
-            frames.append(content[at - size : at])
-            if not more:
-                yield frames
-                frames = []
+        messages = msgpack.Unpacker(max_buffer_size=0)
+        messages.feed(self._view[: self.used])
+        self.used = 0
+        return list(messages)
 
     def shrink(self) -> None:
         """Give back the memory that a burst of large messages took."""
         if not self.used and len(self.buffer) > _USUAL_BYTES:
-            self.buffer = np.empty(_USUAL_BYTES, np.uint8)
+            self._allocate(_USUAL_BYTES)
 
-    def _grow(self, wanted: int) -> None:
-        waiting, self.buffer = self.buffer[: self.used], np.empty(2 * (self.used + wanted), np.uint8)
-        self.buffer[: self.used] = waiting
+    def _allocate(self, size: int) -> None:
+        buffer = np.empty(size, np.uint8)
+        if self.used:
+            buffer[: self.used] = self.buffer[: self.used]
+        self.buffer: np.ndarray = buffer
+        self._view = buffer.data

@@ -15,17 +15,17 @@ import zmq
 from numba import int32
 
 from peterka.numerics.jit import entry, inline
-from peterkad.memory import address, call, load_size, store_size
-from peterkad.outbox import PREFIX, Outbox
+from peterkad.memory import address, call, store_size
+from peterkad.outbox import ARRAY32, BIN8, BIN32, FIXARRAY, HEADER, UINT32, Outbox
 
-MAX_FRAMES = 16  # kept of one message
+MAX_FRAMES = 15  # kept of one message
 _BATCH_MESSAGES, _BATCH_BYTES = 128, 1 << 16  # so that no socket keeps the others waiting
 _DONTWAIT, _SNDMORE, _RCVMORE, _EINTR = int(zmq.DONTWAIT), int(zmq.SNDMORE), int(zmq.RCVMORE), errno.EINTR
-_BIN32, _UINT32, _ARRAY32, _HEADER = 0xC6, 0xCE, 0xDD, 5
+_EVENTS, _POLLIN = int(zmq.EVENTS), int(zmq.POLLIN)
 
 # What the kernels know of a socket: its address, libzmq's functions, and room for an option's value.
 _FUNCTIONS = "zmq_recv", "zmq_send", "zmq_getsockopt", "zmq_errno"
-_SOCKET, _RECV, _SEND, _GETSOCKOPT, _ERRNO, _OPTION, _OPTION_SIZE, _DRAINED = range(8)
+_SOCKET, _RECV, _SEND, _GETSOCKOPT, _ERRNO, _OPTION, _OPTION_SIZE, _DRAINED, _TWO_WAY = range(9)
 
 _library = ctypes.CDLL(sys.modules[zmq.backend.Socket.__module__].__file__)
 _ADDRESSES = [ctypes.cast(_library[name], ctypes.c_void_p).value for name in _FUNCTIONS]
@@ -42,11 +42,11 @@ def _transfer(link: Any, function: int, data: int, size: int, flags: int) -> int
 
 
 @inline
-def _has_more(link: Any) -> bool:
+def _option(link: Any, which: int) -> int:
     link[_OPTION], link[_OPTION_SIZE] = 0, 4
     option = address(link) + 8 * _OPTION
-    call(link[_GETSOCKOPT], (link[_SOCKET], int32(_RCVMORE), option, option + 8))
-    return link[_OPTION] != 0
+    call(link[_GETSOCKOPT], (link[_SOCKET], int32(which), option, option + 8))
+    return link[_OPTION]
 
 
 @inline
@@ -61,41 +61,45 @@ def receive_batch(link: Any, out: Any, limit: int) -> int:
 
     A frame that takes its message past `limit` bytes is replaced by its size.
     """
-    used, messages = _HEADER, 0
+    used, messages = HEADER, 0
     link[_DRAINED] = 0
     while messages < _BATCH_MESSAGES and used < _BATCH_BYTES:
-        end, frames, room = used + _HEADER, 0, limit
-        while frames == 0 or _has_more(link):
-            size = _transfer(link, _RECV, address(out) + end + _HEADER, room, _DONTWAIT)
+        end, frames, room = used + HEADER, 0, limit
+        while frames == 0 or _option(link, _RCVMORE):
+            size = _transfer(link, _RECV, address(out) + end + HEADER, room, _DONTWAIT)
             if size < 0:
                 break
             if frames < MAX_FRAMES:
                 kept = size if size <= room else 0
-                _header(out, end, _BIN32 if size == kept else _UINT32, size)
-                end, frames, room = end + _HEADER + kept, frames + 1, room - kept
+                _header(out, end, BIN32 if size == kept else UINT32, size)
+                end, frames, room = end + HEADER + kept, frames + 1, room - kept
         if frames == 0:
             link[_DRAINED] = 1
             break
-        _header(out, used, _ARRAY32, frames)
+        _header(out, used, ARRAY32, frames)
         used, messages = end, messages + 1
-    _header(out, 0, _ARRAY32, messages)
+    _header(out, 0, ARRAY32, messages)
     return used
 
 
 @entry("int64(int64[::1], uint8[::1], int64)")
 def send_batch(link: Any, waiting: Any, used: int) -> int:
     """Send an outbox's messages without ever waiting. Returns how many the socket would not take."""
-    at, lost, failed = 0, 0, False
+    at, lost = 0, 0
     while at < used:
-        prefix = load_size(address(waiting) + at)
-        size, more = prefix >> 1, prefix & 1
-        if not failed:
-            failed = (
-                _transfer(link, _SEND, address(waiting) + at + PREFIX, size, _DONTWAIT | _SNDMORE * more) < 0
-            )
-        if not more:
-            lost, failed = lost + failed, False
-        at += PREFIX + size
+        frames, failed = waiting[at] - FIXARRAY, False
+        at += 1
+        for frame in range(frames):
+            size, data = 0, at + 1 + (1 << (waiting[at] - BIN8))
+            for k in range(at + 1, data):
+                size = 256 * size + waiting[k]
+            flags = _DONTWAIT | _SNDMORE * (frame + 1 < frames)
+            failed = failed or _transfer(link, _SEND, address(waiting) + data, size, flags) < 0
+            at = data + size
+        lost += failed
+    # A send may swallow the signal of the socket's descriptor.
+    if link[_TWO_WAY] and _option(link, _EVENTS) & _POLLIN:
+        link[_DRAINED] = 0
     return lost
 
 
@@ -104,10 +108,10 @@ class Pump:
 
     def __init__(self, socket: zmq.Socket, message_bytes: int) -> None:
         self.socket, self.descriptor = socket, socket.fileno()
-        self._link = np.array([socket.underlying, *_ADDRESSES, 0, 0, 0], np.int64)
+        self._link = np.array([socket.underlying, *_ADDRESSES, 0, 0, 0, socket.type == zmq.ROUTER], np.int64)
         self._state = self._link.data
         self._limit = message_bytes
-        self._inbox = np.empty(_BATCH_BYTES + message_bytes + _HEADER * (MAX_FRAMES + 3), np.uint8)
+        self._inbox = np.empty(_BATCH_BYTES + message_bytes + HEADER * (MAX_FRAMES + 3), np.uint8)
         self._view = self._inbox.data
         self._receive, self._send = receive_batch.call, send_batch.call
         self.drained = False
@@ -121,4 +125,7 @@ class Pump:
     def send(self, outbox: Outbox) -> int:
         """Empty the outbox, and return how many messages were lost."""
         used, outbox.used = outbox.used, 0
-        return self._send(self._link, outbox.buffer, used)
+        lost = self._send(self._link, outbox.buffer, used)
+        if not self._state[_DRAINED]:
+            self.drained = False
+        return lost

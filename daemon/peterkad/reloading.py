@@ -21,15 +21,19 @@ class Reloader:
     def __init__(self, running: Settings) -> None:
         self._running = running
         self._one_at_a_time = threading.Lock()
+        self._latest: Future | None = None
 
     def prepare(self) -> Future:
         """Its result: the settings, their compiled recipes, and the changed keys that need a restart."""
-        future: Future = Future()
-        threading.Thread(target=self._work, args=(future,), daemon=True).start()
-        return future
+        # One that still waits for its turn will read the file as it is now, or later.
+        if self._latest is None or self._latest.running() or self._latest.done():
+            self._latest = Future()
+            threading.Thread(target=self._work, args=(self._latest,), daemon=True).start()
+        return self._latest
 
     def _work(self, future: Future) -> None:
         with self._one_at_a_time:
+            future.set_running_or_notify_cancel()
             usual = sys.getswitchinterval()
             sys.setswitchinterval(_TURN)
             try:

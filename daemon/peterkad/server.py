@@ -218,7 +218,6 @@ class Server:
 
     def _send_replies(self) -> None:
         self._lost_replies += self._requests.send(self.control.replies)
-        self._requests.drained = False  # a send may swallow the descriptor's signal
         self._estimates.send(self.engine.outbox)
 
     def _read_subscriptions(self) -> None:
@@ -245,7 +244,7 @@ class Server:
         self._send_replies()
 
     def _publish_status(self) -> None:
-        self.engine.outbox.add((wire.STATUS_TOPIC,), encode(self.status()))
+        self.engine.outbox.add((wire.STATUS_TOPIC, encode(self.status())))
         self._estimates.send(self.engine.outbox)
         self._estimates.drained = False
 

@@ -31,7 +31,7 @@ class Stream:
     def __init__(self, name: str, recipe: Recipe, sizes: Sizes, estimator: Estimator, epoch: int) -> None:
         self.name, self.sizes, self.estimator, self.epoch = name, sizes, estimator, epoch
         self.opening: Opening | None = None
-        self.last_step: tuple[bytes, bytes, Any, bytes] | None = None  # sample, estimate, plan, reply
+        self.last_step: tuple[Any, Any, bytes, Any, bytes] | None = None  # see Control._stepped
         self.seq = self.flags = self.counted_rows = 0
         self.stamp: Any = None
         self._takes_x = estimator.input_key == "x"
@@ -47,10 +47,7 @@ class Stream:
         estimator = self.estimator
         nothing = [None] * len(estimator.inputs), [None] * len(estimator.outputs)
         if estimator.copy().take(*nothing, t, None, False) & LATE:
-            # To a model's clock, rising stamps from before its first one are a feed that has restarted.
-            for long_ago in range(-10, 0):
-                if not estimator.take(*nothing, min(t, 0) + 1e12 * long_ago, None, False) & LATE:
-                    break
+            estimator.forget_time()
 
     def take(self, sample: Sample) -> int:
         """Learn from one row, and return its flags."""
@@ -105,7 +102,7 @@ class Stream:
         parts |= {"inputs": estimator.inputs, "outputs": estimator.outputs}
         if estimator.frozen:
             parts["learn"] = False
-        outbox.add((wire.topic("sample", self.name),), encode(parts))
+        outbox.add((wire.topic("sample", self.name), encode(parts)))
 
     def _lay_out(self) -> None:
         self._extras = self.estimator.extras()
