@@ -1,13 +1,14 @@
 """The streams: messages in, messages out. No socket is here, and the clock is passed in."""
 
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from itertools import count
 from typing import Any
 
 import numpy as np
 
-from peterka.flags import LATE, REASONS, flag_words
+from peterka.flags import LATE, REASONS, STARVED, flag_words
 from peterka.models.base import Estimator, State
 from peterkad import messages, wire
 from peterkad.events import Events
@@ -21,6 +22,8 @@ from peterkad.stream import Stream
 log = logging.getLogger("peterka")
 
 _NEWS = sum(REASONS)
+# A flag that comes again within so many rows is no news; usually that is the next row.
+_SAME_EPISODE = {LATE: 0, STARVED: 1000}
 
 
 class Engine:
@@ -66,8 +69,8 @@ class Engine:
     def learn(self, stream: Stream, sample: Sample, stamp: Any) -> int:
         """Take one row and publish its estimate. Returns where that begins in the outbox."""
         flags = stream.take(sample)
-        if flags & _NEWS and flags & _NEWS & (LATE | ~stream.flags):
-            self._report(stream, np.array([flags]), stamp)
+        if flags & _NEWS:
+            self._report(stream, [(stream.seq + stream.further_rows, flags, stamp)])
         if self.recording:
             stream.record(self.outbox, sample)
         start = self.outbox.used
@@ -233,7 +236,9 @@ class Engine:
     def _learn_block(self, stream: Stream, message: Message) -> int:
         flags, trace = stream.run(message)
         if np.bitwise_or.reduce(flags) & _NEWS:
-            self._report(stream, flags, message.content.t)
+            rows = np.flatnonzero(flags & _NEWS)
+            columns = rows + stream.seq + stream.further_rows, flags[rows], message.content.t[rows]
+            self._report(stream, zip(*(column.tolist() for column in columns), strict=True))
         if self.recording:
             stream.record(self.outbox, message.content)
         start = self.outbox.used
@@ -242,12 +247,17 @@ class Engine:
         stream.write(self.outbox, self.clock(), trace)
         self.estimates += 1
         self._further_rows += len(flags) - 1
+        stream.further_rows += len(flags) - 1
         return start
 
-    def _report(self, stream: Stream, flags: np.ndarray, stamps: Any) -> None:
-        """Each late row is news; any other flag is news when it goes up."""
-        risen = flags & ~(np.append(stream.flags, flags[:-1]) & ~LATE)
-        for bit, reason in REASONS.items():
-            if len(rows := np.flatnonzero(risen & bit)):
-                t = float(stamps[rows[0]]) if isinstance(stamps, np.ndarray) else stamps
-                self.events.add(flag_words(bit)[0], stream.name, reason, len(rows), t=t)
+    def _report(self, stream: Stream, flagged: Iterable[tuple[int, int, Any]]) -> None:
+        """One event for each kind of news in a message, from the number, flags and stamp of its rows."""
+        news: dict[int, list[Any]] = {}
+        for row, flags, stamp in flagged:
+            for bit in REASONS:
+                if flags & bit:
+                    if row - stream.last_flagged.get(bit, -math.inf) > _SAME_EPISODE.get(bit, 1):
+                        news.setdefault(bit, []).append(stamp)
+                    stream.last_flagged[bit] = row
+        for bit, stamps in news.items():
+            self.events.add(flag_words(bit)[0], stream.name, REASONS[bit], len(stamps), t=stamps[0])

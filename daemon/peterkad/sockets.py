@@ -3,9 +3,11 @@
 import errno
 import fcntl
 import os
+import re
 import stat
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from socket import SO_REUSEADDR, SOL_SOCKET, SocketType
 
 import zmq
 from zmq.utils.monitor import recv_monitor_message
@@ -58,6 +60,18 @@ def bind(socket: zmq.Socket, role: str, endpoint: str, cleanup: ExitStack) -> st
     except zmq.ZMQError as error:
         raise _unusable(role, endpoint, error) from None
     return socket.getsockopt_string(zmq.LAST_ENDPOINT)
+
+
+def check_port(role: str, endpoint: str) -> None:
+    """Find a port in use before the models are compiled. Nothing can connect to this trial."""
+    if match := re.fullmatch(r"tcp://([0-9.]+|localhost|\*):([0-9]{1,5})", endpoint):
+        with closing(SocketType()) as trial, suppress(OverflowError):
+            trial.setsockopt(SOL_SOCKET, SO_REUSEADDR, 1)
+            try:
+                trial.bind((match[1].strip("*"), int(match[2])))
+            except OSError as error:
+                if error.errno == errno.EADDRINUSE:
+                    raise _unusable(role, endpoint, zmq.ZMQError(error.errno)) from None
 
 
 def _claim(path: Path, role: str, cleanup: ExitStack) -> None:

@@ -33,6 +33,8 @@ class Stream:
         self.opening: Opening | None = None
         self.last_step: tuple[Any, Any, bytes, Any, bytes] | None = None  # see Control._stepped
         self.seq = self.flags = self.counted_rows = 0
+        self.further_rows = 0  # those of blocks, past one each
+        self.last_flagged: dict[int, int] = {}  # by flag, its latest row
         self.stamp: Any = None
         self._takes_x = estimator.input_key == "x"
         self.follow(recipe)

@@ -57,8 +57,8 @@ def test_a_mandatory_router_refuses_at_the_first_frame_and_goes_on(pair):
     router, dealer = pair(zmq.ROUTER, zmq.DEALER, router_mandatory=1)
     dealer.send(b"hello")
     client, outbox = router.recv_multipart()[0], Outbox()
-    outbox.add([b"vanished", b""], b"lost")
-    outbox.add([client], b"reply")
+    outbox.add([b"vanished", b"", b"lost"])
+    outbox.add([client, b"reply"])
     assert Pump(router, 1024).send(outbox) == 1 and dealer.recv_multipart() == [b"reply"]
 
 
@@ -71,7 +71,7 @@ def test_the_descriptor_signals_what_comes_after_a_drain(pair):
     while len(received) < len(messages):
         assert not pump.drained or select.select([pump.descriptor], [], [], 60)[0]
         received += pump.receive()
-    assert received == [[b"", b"a"], [bytes(1000), 100, b"b"], [b"c"] * 16, *messages[3:]]
+    assert received == [[b"", b"a"], [bytes(1000), 100, b"b"], [b"c"] * 15, *messages[3:]]
 
 
 def test_deep_nesting_is_a_recursion_error():

@@ -68,8 +68,11 @@ def run(
     index, count = _shard(shard)
 
     from peterkad.server import Server
+    from peterkad.sockets import check_port
 
     try:
+        for role in ("samples", "estimates", "control"):
+            check_port(role, getattr(settings.daemon, role))
         Server(settings, (index, count)).serve()
     except UserError as error:
         if settings.daemon.log_format == "text":

@@ -1,0 +1,199 @@
+"""The daemon beside the usual script and a C relay. PETERKA_PLOT=docs/latency.png saves the latency plot."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+import msgpack
+import numpy as np
+import pytest
+import zmq
+
+import serving
+from daemons import Daemon
+from serving import EIGHT_PARAMETERS, on_one_core, ours, resident_bytes
+
+SCRIPT, RELAY = "the usual script", "a sleeping C relay"
+
+
+@pytest.fixture(scope="module")
+def script():
+    with serving.usual_script() as load:
+        yield load
+
+
+@pytest.fixture(scope="module")
+def relay():
+    if not shutil.which("cc") or not Path("/usr/include/zmq.h").exists():
+        pytest.skip("the C relay needs a C compiler and libzmq3-dev")
+    with serving.c_relay() as load:
+        yield load
+
+
+def in_turns(*measures, rounds=7):
+    """Each measure's median, after one round to warm up."""
+    results = [[measure() for measure in measures] for _ in range(rounds + 1)]
+    return [median(each) for each in zip(*results[1:], strict=True)]
+
+
+def per_sample(load, samples, topics=(b"plant",)):
+    return lambda: load.flood(load.plant.samples(samples), topics) / samples / len(topics)
+
+
+def median_trip(load):
+    return lambda: np.median(load.round_trips(400))
+
+
+def test_throughput(script, ratio):
+    with ours() as load:
+        mine, theirs = in_turns(per_sample(load, 40_000), per_sample(script, 8000))
+        assert load.daemon.ask(op="status")["counters"]["refused"] == 0
+    ratio("S4 daemon, a sample per message, full covariance", mine, SCRIPT, theirs, faster=4)
+
+
+def test_throughput_in_blocks(script, ratio):
+    with ours() as load:
+        blocks = lambda: load.flood(load.plant.blocks(1000), window=32) / 1e6  # noqa: E731
+        mine, theirs = in_turns(blocks, per_sample(script, 8000))
+    ratio("S5 daemon, binary blocks of 1,000", mine, SCRIPT, theirs, faster=100)
+
+
+def test_auto(script, ratio, figure):
+    topics = [b"s%d" % k for k in range(1000)]
+    with ours('[streams."*"]\nmodel = "auto"\n') as load:
+        mine, theirs = in_turns(per_sample(load, 20_000), per_sample(script, 8000))
+        before = resident_bytes(load.pid)
+        load.flood(load.plant.samples(40), topics)
+        figure(
+            "daemon memory per stream, Auto", (resident_bytes(load.pid) - before) / len(topics) / 1000, "kB"
+        )
+    ratio("daemon, a sample per message, Auto", mine, SCRIPT, theirs)
+
+
+def test_round_trip(script, relay, ratio):
+    with ours() as load:
+        measures = [median_trip(each) for each in (load, script, relay)]
+        with on_one_core(load.pid, script.pid, relay.pid):
+            mine, theirs, least = in_turns(*measures)
+        ratio("S6 round trip at 1 kHz, one core", mine, SCRIPT, theirs, within=0.7)
+        ratio("   round trip at 1 kHz, one core", mine, RELAY, least)
+        mine, theirs = in_turns(*measures[:2])
+        ratio("   round trip at 1 kHz, unpinned", mine, SCRIPT, theirs)
+
+
+def test_round_trip_with_busy_poll(script, relay, ratio):
+    with ours(EIGHT_PARAMETERS, "--busy-poll") as load, serving.paused(load) as resumed:
+        # A spinning core wakes faster, which would help the peers or take their core.
+        mine, theirs, least = in_turns(resumed(median_trip(load)), median_trip(script), median_trip(relay))
+    ratio("S7 round trip at 1 kHz, --busy-poll", mine, SCRIPT, theirs, within=0.4)
+    ratio("S7 round trip at 1 kHz, --busy-poll", mine, RELAY, least, within=1)
+
+
+def test_latency_from_when_a_sample_was_due(script, relay, ratio):
+    delays = {}
+    with ours() as load, ours(EIGHT_PARAMETERS, "--busy-poll") as busy, serving.paused(busy) as resumed:
+        for rate in (1000, 10_000):
+            measures = {
+                "Peterka": load.delays,
+                "Peterka, --busy-poll": resumed(busy.delays),
+                SCRIPT: script.delays,
+                RELAY: relay.delays,
+            }
+            rounds = [{name: measure(rate, rate) for name, measure in measures.items()} for _ in range(6)][1:]
+            delays[rate] = {name: np.concatenate([each[name] for each in rounds]) for name in measures}
+            for level in (50, 99, 99.9):
+                at = {name: median(np.percentile(each[name], level) for each in rounds) for name in measures}
+                what = f"latency from due at {rate // 1000} kHz, p{level}"
+                ratio(what, at["Peterka"], SCRIPT, at[SCRIPT], within=1 if level == 99 else None)
+                ratio(f"{what}, --busy-poll", at["Peterka, --busy-poll"], RELAY, at[RELAY])
+    if path := os.environ.get("PETERKA_PLOT"):
+        plot(delays, path)
+
+
+def plot(delays, path):
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    shares = 1 - np.geomspace(0.99, 0.001, 200)
+    for axes, (rate, services) in zip(figure.subplots(1, 2, sharey=True), delays.items(), strict=True):
+        for name, seconds in services.items():
+            style = "-" if name.startswith("Peterka") else "--"
+            axes.loglog(1 / (1 - shares), 1e6 * np.quantile(seconds, shares), style, label=name)
+        axes.set_xticks([2, 10, 100, 1000], ["p50", "p90", "p99", "p99.9"])
+        axes.set_xticks([], minor=True)
+        axes.set_title(f"{rate:,} samples a second")
+        axes.grid(alpha=0.3, which="both")
+    figure.axes[0].set_ylabel("from due to estimate received, µs")
+    figure.axes[0].legend()
+    figure.savefig(path, dpi=110)
+
+
+def test_control_step(ratio):
+    def trips(endpoint):
+        socket = load.daemon.socket(zmq.REQ, endpoint)
+
+        def trip(payload):
+            socket.send(payload)
+            return socket.recv()
+
+        return trip, lambda: np.median(serving.paced(trip, requests(400), 1000))
+
+    def requests(rows):
+        return plant.samples(rows, op="step", stream="loop")
+
+    plant = serving.Plant()
+    with ours() as load:
+        step, steps = trips(load.daemon.control)
+        reply = [step(request) for request in requests(100)][-1]
+        assert msgpack.unpackb(reply)["seq"] == 100
+        echo = sys.executable, serving.PEERS / "router_echo.py", serving.ANY_PORT, len(reply)
+        with serving.peer_process(*echo) as (pid, [endpoint]):
+            _, echoes = trips(endpoint)
+            mine, theirs = in_turns(steps, echoes)
+            ratio("control step at 1 kHz", mine, "a pyzmq ROUTER echo", theirs, within=1.3)
+            with on_one_core(load.pid, pid):
+                mine, theirs = in_turns(steps, echoes)
+            ratio("control step at 1 kHz, one core", mine, "a pyzmq ROUTER echo", theirs, within=1.3)
+
+
+def test_many_streams(ratio, figure):
+    topics = [b"s%d" % k for k in range(100_000)]
+    with ours() as many, ours() as few:
+        many.flood(many.plant.samples(20_000))  # the queues reach their size
+        before = resident_bytes(many.pid)
+        warm_up = many.plant.samples(40)
+        many.flood(warm_up, topics[:10_000])
+        used = (resident_bytes(many.pid) - before) / 10_000
+        figure("daemon memory per stream at 10,000 streams", used / 1000, "kB", at_most=8)
+        many.flood(warm_up, topics[10_000:])
+        steady = iter(many.plant.samples(100))
+        at_many = lambda: many.flood([next(steady)], topics) / len(topics)  # noqa: E731
+        mine, at_few = in_turns(at_many, per_sample(few, 5000, topics[:10]), rounds=5)
+    ratio("daemon cost per sample at 100,000 streams", mine, "at 10 streams", at_few, within=2)
+
+
+def test_start(tmp_path, ratio):
+    def start():
+        began = time.perf_counter()
+        with Daemon(tmp_path, env={**os.environ, "XDG_STATE_HOME": str(tmp_path)}):
+            return time.perf_counter() - began
+
+    def imports():
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import numba, zmq"], check=True)
+        return time.perf_counter() - began
+
+    mine, theirs = in_turns(start, imports, rounds=5)
+    ratio("S10 start to ready", mine, "import numba, zmq", theirs, within=4)
+
+
+def test_cold_start(tmp_path, figure):
+    began = time.perf_counter()
+    env = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "XDG_STATE_HOME": str(tmp_path)}
+    with Daemon(tmp_path, env=env) as daemon:
+        figure("start to ready with a cold cache", time.perf_counter() - began, "s", at_most=30)
+        assert "compiling" in daemon.log()

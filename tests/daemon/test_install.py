@@ -1,0 +1,56 @@
+"""`peterka demo`, from the checkout and from clean installs."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from daemons import peterka as command
+
+ROOT = Path(__file__).parents[2]
+
+
+def check_summary(done):
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    rows = re.findall(r"^\S+ +(-?[\d.]+) +(-?[\d.]+)  ±", done.stdout, re.MULTILINE)
+    assert len(rows) >= 5 and all(abs(float(true) - float(learned)) < 0.1 for true, learned in rows)
+    assert 93 < float(re.search(r"intervals: ([\d.]+)%", done.stdout)[1]) < 97
+    assert re.search(r"median \d+ µs", done.stdout)
+
+
+def test_demo(tmp_path):
+    check_summary(command("demo", "--samples", 2000))
+    assert not (tmp_path / "state-home").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_demo_from_a_read_only_install(tmp_path, source):
+    env = {key: value for key, value in os.environ.items() if key not in ("PYTHONPATH", "NUMBA_CACHE_DIR")}
+
+    def run(*words, **options):
+        return subprocess.run([str(word) for word in words], cwd=tmp_path, env=env, text=True, **options)
+
+    venv, requirement = tmp_path / "venv", f"git+{ROOT.as_uri()}"
+    run(sys.executable, "-m", "venv", venv, check=True)
+    if source == "wheel":
+        run(venv / "bin/pip", "wheel", "-q", "--no-deps", ROOT, check=True)
+        [requirement] = tmp_path.glob("*.whl")
+    run(venv / "bin/pip", "install", "-q", requirement, check=True)
+    # The wheel gets no cache folder at all: a file stands where it would be.
+    cache = tmp_path / "cache"
+    cache.touch() if source == "wheel" else cache.mkdir()
+    env["XDG_CACHE_HOME"] = str(cache)
+    installed = set(venv.rglob("*"))
+    run("chmod", "-R", "a-w", venv, check=True)
+    try:
+        check_summary(run(venv / "bin/peterka", "demo", capture_output=True))
+        # Permissions do not bind root, so see that nothing was written either.
+        assert set(venv.rglob("*")) == installed
+    finally:
+        run("chmod", "-R", "u+w", venv, check=True)
+        shutil.rmtree(venv)
