@@ -9,16 +9,18 @@ from peterka.models.structure import Structure
 from peterka.numerics.blocks import whole_chunks
 
 
-def _layout(structure: Structure) -> Layout:
-    outputs, stride = len(structure.outputs), whole_chunks(len(structure.terms))
+def recursion_layout(structure: Structure, equations: int = 0, terms: int = 0) -> Layout:
+    """With room, if asked, for more `equations` of so many `terms` and parameters."""
+    outputs, n = len(structure.outputs) + equations, max(structure.parameters, terms)
+    stride = whole_chunks(max(len(structure.terms), terms))
     return (
         *prediction_layout(outputs),
         ("noise_cov", (outputs, outputs)),
         ("beta", (outputs, stride)),
         ("history", (structure.depth + 1, structure.channels)),
         ("doubt", (structure.doubt_size, structure.doubt_size)),
-        ("root", (outputs, structure.parameters, stride)),
-        ("spare", (structure.parameters, whole_chunks(structure.parameters + 1))),
+        ("root", (outputs, n, stride)),
+        ("spare", (n, whole_chunks(n + 1))),
     )
 
 
@@ -28,7 +30,8 @@ class Recursion:
 
     history  [lag][channel]; lag 0 is the row being predicted, so only its inputs mean anything
     doubt    the covariance of imputed outputs and errors in the history, [lag - 1][channel] on each axis
-    root     beta[j] has the covariance noise_cov[j, j] root[j]' root[j]
+    root     beta[j] has the covariance noise_cov[j, j] root[j]' root[j]. A vanishingly small row is a
+             direction in which no data have pointed, so that beta could be anywhere along it.
     """
 
     structure: Structure
@@ -37,11 +40,11 @@ class Recursion:
 
     @staticmethod
     def length(structure: Structure) -> int:
-        return places(_layout(structure))["spare"][0].stop
+        return places(recursion_layout(structure))["spare"][0].stop
 
     @cached_property
     def _places(self) -> dict[str, tuple[slice, tuple[int, ...]]]:
-        return places(_layout(self.structure))
+        return places(recursion_layout(self.structure))
 
     def __getitem__(self, key: str) -> Array:
         where, shape = self._places[key]

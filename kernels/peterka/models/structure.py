@@ -82,9 +82,8 @@ class Structure:
 
     @property
     def depth(self) -> int:
-        return max(
-            self.least_depth, *(term.lag + (self.input_span - 1) * (term.kind == "u") for term in self.terms)
-        )
+        lags = (term.lag + (self.input_span - 1) * (term.kind == "u") for term in self.terms)
+        return max(self.least_depth, 2 * self.filters_inputs, self.input_span, *lags)
 
     @property
     def doubt_size(self) -> int:

@@ -1,0 +1,99 @@
+"""The working memory of a forecast, laid out for the kernel."""
+
+import numpy as np
+
+from peterka import checks
+from peterka.checks import Array
+from peterka.models.base import places
+from peterka.models.recursion import recursion_layout
+from peterka.models.structure import Structure, Term
+from peterka.numerics.blocks import Plan, address_of
+from peterka.numerics.forecast import UNSEEN_BELOW, Ahead, run_ahead
+from peterka.numerics.lanes import LANES
+
+MAX_PATH = 1_000_000  # steps × channels
+ROUNDING = 1e-9
+
+
+class Forecaster:
+    """For models of one structure. The `predicted` inputs follow autoregressions on `lags` of their own."""
+
+    def __init__(self, structure: Structure, predicted: tuple[int, ...], lags: list[Term]) -> None:
+        self.structure, self.width = structure, structure.channels + 1
+        self.places = places(recursion_layout(structure, len(predicted), len(lags)))
+        equations, n, stride = self.places["root"][1]
+        outputs, own = len(structure.outputs), [structure.first_input + i for i in predicted]
+        lag, channel = np.divmod(structure.sources(), structure.channels)
+        channel[:, [i for i, term in enumerate(structure.terms) if term.kind == "1"]] = structure.channels
+        self.offset = np.zeros((equations, stride), np.int64)
+        self.offset[:outputs, : lag.shape[1]] = channel - lag * self.width
+        for row, c in zip(self.offset[outputs:], own, strict=True):
+            row[: len(lags)] = [c - term.lag * self.width if term.lag else self.width - 1 for term in lags]
+        self._plan = plan = Plan(
+            Ahead,
+            outputs=outputs,
+            equations=equations,
+            inputs=len(structure.inputs),
+            width=self.width,
+            first_input=structure.first_input,
+            first_filtered=(structure.first_input + len(structure.inputs)) * structure.filters_inputs,
+            input_span=structure.input_span,
+            input_gain=structure.input_gain,
+            depth=structure.depth,
+            terms=max(len(structure.terms), len(lags)),
+            stride=stride,
+            parameters=n,
+            doubt_size=structure.doubt_size,
+            offset=self.offset,
+            target=[*range(outputs), *own],
+            noise_at=self.places["noise_cov"][0].start,
+            **{f"{key}_at": self.places[key][0].start for key in ("beta", "history", "doubt", "root")},
+            model=self.places["spare"][0].stop,
+            **dict.fromkeys(("wander", "count", "altered", "start"), equations),
+            **dict.fromkeys(("used", "reach", "beta", "held"), equations * stride),
+            live=n,
+            moves=equations * stride * LANES,
+            **dict.fromkeys(("impulse", "shift", "squares"), equations * LANES),
+            recurs=LANES,
+        )
+        self.call, self.shape = run_ahead.call, address_of(plan.words)
+        self.model_at, self.wander_at = plan.start("model"), plan.start("wander")
+        self.per_step = self.width * (LANES + 1)
+        self.fixed = plan.length + structure.depth * self.per_step
+        self.longest = min(checks.MAX_HORIZON, MAX_PATH // self.width)
+
+    def part(self, work: Array, key: str) -> Array:
+        """A part of the recursion."""
+        where, shape = self.places[key]
+        return work[self.model_at :][where].reshape(shape)
+
+    def path(self, work: Array, steps: int) -> Array:
+        """[step][channel], after a run."""
+        return work[-steps * self.width :].reshape(steps, self.width)
+
+    def regressors(self, work: Array, steps: int, j: int, terms: Array | slice) -> Array:
+        """[step][term] of output j, after a run."""
+        rows = len(work) - self.width * np.arange(steps, 0, -1)
+        return work[np.add.outer(rows, self.offset[j, terms])]
+
+    def supported_steps(self, work: Array, steps: int, sizes: Array) -> Array:
+        """For each output, how many steps keep to what the data have shown. `sizes` are the regressors'."""
+        structure, roots = self.structure, self.part(work, "root")
+        outputs, terms = len(structure.outputs), slice(len(structure.terms))
+        supported = np.full(outputs, steps)
+        for j in np.flatnonzero(np.isfinite(self.part(work, "pred")[:outputs])):
+            unseen = unseen_directions(roots[j, :, terms])
+            x = self.regressors(work, steps, j, terms)
+            with np.errstate(all="ignore"):
+                outside = np.abs(x @ unseen.T) > ROUNDING * (np.maximum(np.abs(x), sizes) @ np.abs(unseen).T)
+            outside[0] &= work[self._plan.start("altered") + j] > 0
+            supported[j] = np.append(outside.any(1), True).argmax()
+        coupled = any(term.kind == "y" for term in structure.terms)
+        return np.minimum(supported, supported.min() + 1) if coupled else supported
+
+
+def unseen_directions(root: Array) -> Array:
+    """The rows of a root along which the coefficients are unknown, each scaled to a sum of 1."""
+    size = np.abs(root).sum(1)
+    unseen = (size > 0) & (size <= UNSEEN_BELOW)
+    return root[unseen] / size[unseen, None]
