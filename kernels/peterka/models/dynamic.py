@@ -96,5 +96,8 @@ class DynamicModel(StreamModel):
         sizes = np.maximum(-self._field("low"), self._field("high")).clip(0)
         first = {"y": 0, "u": structure.first_input}
         return np.array(
-            [sizes[first[kind] + i] if kind in first else float(kind == "1") for kind, i, _ in structure.terms]
+            [
+                sizes[first[kind] + i] if kind in first else float(kind == "1")
+                for kind, i, _ in structure.terms
+            ]
         )

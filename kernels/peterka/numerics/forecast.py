@@ -143,8 +143,10 @@ def _follow_plan(job: Ahead, path: Any, plan: Any, steps: int, observed: int) ->
         row, planned, within = path + s * width, plan + (s + observed) * job.inputs, s + observed < steps
         row[width - 1] = 1.0
         for i in range(job.inputs):
-            given = within and planned[i] == planned[i]
-            row[job.first_input + i] = planned[i] if given else row[job.first_input + i - width]
+            if within and planned[i] == planned[i]:
+                row[job.first_input + i] = planned[i]
+            elif s >= 0:
+                row[job.first_input + i] = row[job.first_input + i - width]
         for j in range(outputs, job.equations):
             if not within or math.isnan(planned[job.target[j] - job.first_input]):
                 row[job.target[j]], job.start[j] = _value(job, j, row), min(job.start[j], s)

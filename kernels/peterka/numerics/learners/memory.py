@@ -27,6 +27,7 @@ from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
 from peterka.numerics.stream.plant import Output, Plant, review
 
 KEPT_ROWS = 10.0  # after a change
+UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _MOST_LEVERAGE = 10.0
 _NOVEL, _SIGNIFICANT = 3.0, 4.0
@@ -211,7 +212,7 @@ def solve_credible(f: Factor, out: FactorOutput, theta: Any) -> None:
 def write_factor_root(f: Factor, root: Any, stride: int) -> None:
     invert(f, f.n, root, stride)
     for j in range(f.n):
-        scale = math.sqrt(f.p[j])
+        scale = larger(math.sqrt(f.p[j]), UNSEEN)
         for i in range(0, stride, root.width):
             root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < f.n else 0.0
 
