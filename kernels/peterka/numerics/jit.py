@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numba
 
-from peterka.numerics.linking import HandTunedCompiler, InnerCompiler
+from peterka.numerics.linking import HandTunedCompiler, InnerCompiler, without_literals
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,12 +29,12 @@ _IMPORT = re.compile(r"^from (peterkad?\.[\w.]+) import", re.MULTILINE)
 def kernel(function: F) -> F:
     """A function that only compiled code calls. It cannot allocate, so it counts no references."""
     # Left unset, forceinline is inherited from the caller, and a whole call tree becomes one function.
-    return numba.njit(**INNER, forceinline=False)(function)
+    return without_literals(numba.njit(**INNER, forceinline=False)(function))
 
 
 def inline(function: F) -> F:
     """A kernel that is merged into each caller."""
-    return numba.njit(**INNER, forceinline=True)(function)
+    return without_literals(numba.njit(**INNER, forceinline=True)(function))
 
 
 class Entry:

@@ -10,6 +10,14 @@ from typing import Any
 import llvmlite.binding as llvm
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.types import unliteral
+
+
+def without_literals(dispatcher: Any) -> Any:
+    """One copy of a kernel for all constant arguments; numba would compile one for each value."""
+    find = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, keywords: find(tuple(map(unliteral, args)), keywords)
+    return dispatcher
 
 
 class _NoEnvironment:
@@ -54,6 +62,11 @@ class _Piece(JITCodeLibrary):
 
 class _HandTuned(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = "internal"
+                if function.name.startswith("_ZN7peterka") and b"alwaysinline" not in b"".join(function.attributes):
+                    function.add_function_attribute("noinline")
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False
         builder = llvm.create_pass_builder(self._codegen._tm, tuning)
