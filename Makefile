@@ -1,0 +1,40 @@
+# Each target sets up what it needs in .venv. Python 3.11 or later and make are all it takes.
+PYTHON ?= python3
+BIN := .venv/bin
+REF ?= HEAD
+
+.PHONY: demo test lint soak bench bench-guard quality k8s
+
+demo: .venv/has-base
+	$(BIN)/peterka demo
+
+test: .venv/has-test
+	$(BIN)/pytest -n auto $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+soak: .venv/has-test
+	$(BIN)/pytest -m slow $(ARGS)
+
+bench: .venv/has-bench
+	$(BIN)/pytest bench --benchmark-quiet $(ARGS)
+
+bench-guard: .venv/has-bench
+	$(BIN)/python bench/guard.py $(REF)
+
+quality: .venv/has-bench
+	$(BIN)/python bench/quality.py
+
+k8s: .venv/has-base
+	bash tests/operations/check_kubernetes.sh
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable "$(if $(filter base,$*),.,.[$*])"
+	@touch $@
