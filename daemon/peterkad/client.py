@@ -1,6 +1,8 @@
 """A daemon, or all its shards, behind the verbs of the Python estimators."""
 
+import os
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self
@@ -18,6 +20,7 @@ Reply = dict[str, Any]
 
 _KINDS = ("estimate", "event", "status", "sample")
 _SAFE_TO_REPEAT = {"step", "get", "forecast", "model", "freeze", "thaw", "list", "status"}
+_SLOW = {"reload", "checkpoint"}  # waited for with patience, once the daemon is known to be there
 _BLOCK_ROWS, _BLOCK_BYTES = 1000, 1 << 19
 
 
@@ -52,6 +55,8 @@ class Client:
         self._publishers: dict[str, Publisher] = {}
         self._requesters = [Requester(self._links, endpoint) for endpoint in self._control]
         self._observed: dict[str, Any] = {}  # the stamp of each stream's last `observe`
+        # A script that ends without `close` must not lose its last samples.
+        weakref.finalize(self, _flush_in, os.getpid(), self._publishers)
         self._pack = msgpack.Packer(default=_packable).pack
 
     # Publishing and subscribing.
@@ -73,9 +78,7 @@ class Client:
         """
         if stream is not None:
             return self._publisher(stream).flush(stream)
-        for publisher in self._publishers.values():
-            if publisher.unconfirmed:
-                publisher.flush("")
+        _flush_in(os.getpid(), self._publishers)
         return None
 
     def subscribe(self, stream: str | None = None, kinds: Sequence[str] = ("estimate",)) -> Subscription:
@@ -154,7 +157,10 @@ class Client:
         asked = self._requesters if stream is None else [_owner(self._requesters, stream)]
         replies = []
         for requester in asked:
-            replies.append(requester.ask(payload, self.timeout, 1 + self.retries * (op in _SAFE_TO_REPEAT)))
+            if op in _SLOW:
+                requester.ask(self._pack({"op": "status"}), self.timeout, 1 + self.retries)
+            timeout = self._patience if op in _SLOW else self.timeout
+            replies.append(requester.ask(payload, timeout, 1 + self.retries * (op in _SAFE_TO_REPEAT)))
             if not replies[-1]["ok"]:
                 raise Refused(replies[-1]["error"])
         return replies[0] if len(replies) == 1 else {"ok": True, "shards": replies}
@@ -174,6 +180,7 @@ class Client:
         if kind is None:
             self.close()
         else:
+            self._publishers.clear()
             self._links.context.destroy(linger=0)
 
     def _publisher(self, stream: str) -> Publisher:
@@ -186,6 +193,12 @@ class Client:
         """The names of the streams, on all shards."""
         reply = self.request("list")
         return sorted(name for each in reply.get("shards", [reply]) for name in each["streams"])
+
+
+def _flush_in(process: int, publishers: Mapping[str, Publisher]) -> None:
+    for publisher in publishers.values():
+        if publisher.unconfirmed and os.getpid() == process:  # a forked child must leave the sockets alone
+            publisher.flush("")
 
 
 def _listed(endpoints: Endpoints) -> list[str]:

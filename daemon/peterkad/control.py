@@ -1,5 +1,6 @@
 """Control requests: one map in, exactly one map back."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from peterkad.recipes import FAULTS
 from peterkad.stream import Stream
 
 _OK = {"ok": True}
+_SMALL_STEP, _KEPT_BYTES = 1 << 14, 128 << 20
 
 
 class Request(Struct, gc=False):
@@ -50,6 +52,8 @@ class Control:
         }
         self._engine, self._wake = engine, wake
         self._scratch = Outbox()
+        self._kept: OrderedDict[str, int] = OrderedDict()
+        self._kept_bytes = 0
         self._waiting: list[tuple[list[bytes] | None, Later]] = []
 
     def answer(self, batch: list[list[Any]]) -> None:
@@ -137,7 +141,22 @@ class Control:
         stream = engine.streams[name]
         reply = estimate if plan is None else extended(estimate, {"plan": _ahead(stream.estimator, plan)})
         stream.last_step = stamp, sample, estimate, plan, reply
+        if message or plan is not None or name in self._kept:
+            self._count_kept(name, len(reply) + (message.size if message else 0))
         return reply
+
+    def _count_kept(self, name: str, size: int) -> None:
+        """Blocks and plans that are kept for a retry have a budget; the oldest is forgotten first."""
+        self._kept_bytes -= self._kept.pop(name, 0)
+        if size > _SMALL_STEP:
+            self._kept[name] = size
+            self._kept_bytes += size
+        while self._kept_bytes > _KEPT_BYTES and len(self._kept) > 1:
+            oldest, size = self._kept.popitem(last=False)
+            self._kept_bytes -= size
+            stream = self._engine.streams.get(oldest)
+            if stream:
+                stream.last_step = None
 
     def _get(self, request: Request) -> bytes:
         stream = self._stream(request)

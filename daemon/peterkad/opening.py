@@ -5,7 +5,7 @@ from typing import NamedTuple
 from peterkad.messages import Block, Message, channels_of, first_stamp
 from peterkad.recipes import Recipe, Size, Sizes
 
-_MAX_MESSAGES, _MAX_BYTES = 1000, 1 << 18
+_MAX_MESSAGES, _MAX_BYTES = 1000, 1 << 16
 
 
 class Opening(NamedTuple):

@@ -57,6 +57,17 @@ def test_publishing_loses_nothing_while_the_daemon_is_behind(tmp_path, plant):
                 client.flush("s")
 
 
+def test_a_script_that_just_ends_loses_nothing(daemon):
+    script = f"""
+import peterkad
+client = peterkad.Client({daemon.samples!r}, timeout=60)
+for t in range(3000):
+    client.publish("arx.abrupt", 1, t % 7, t)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert daemon.ask(op="get", stream="arx.abrupt")["seq"] == 3000
+
+
 def test_run_and_the_other_verbs(daemon, plant):
     t, u, y = plant(2500)
     reference = peterka.ARX()

@@ -49,6 +49,14 @@ def test_a_retry_gets_the_same_reply_and_is_learned_once(trained):
     assert "late" in service.ask("step", t=301, u=1, y=0.7)["flags"]
 
 
+def test_blocks_kept_for_retries_have_a_budget(serve, plant, monkeypatch):
+    monkeypatch.setattr("peterkad.control._KEPT_BYTES", 100_000)
+    service, block = serve(), dict(zip("tuy", plant(1000), strict=True))
+    replies = [service.ask("step", name, **block) for name in "abcd"]
+    assert service.ask("step", "d", **block) == replies[-1]
+    assert service.engine.streams["a"].last_step is None
+
+
 def test_a_retry_is_learned_once_where_stamps_may_repeat(serve):
     service = serve('[streams.s]\nmodel = "regression"\nforgetting = 1.0')
     for y in (1, 1, 1, 4):

@@ -81,6 +81,8 @@ def test_samples_blocks_and_steps_equal_python(all_models, plant, model):
     for estimate in (sampled, block, stepped, daemon.ask(op="get", stream=f"{model}.block")):
         assert estimate["flags"] == reference.flags
         for name, values in reference.values().items():
+            if name == "cov" and "terms" in estimate:
+                values = [cov[np.ix_(at, at)] for cov, at in zip(values, estimate["terms"], strict=True)]
             assert_array_equal(np.array(estimate[name], float), values, err_msg=name)
 
     ahead = daemon.ask(op="forecast", stream=f"{model}.steps", u=U[:3].tolist())

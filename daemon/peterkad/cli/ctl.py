@@ -23,7 +23,7 @@ def ctl(
     y: Json = None,
     plan: Json = None,
     steps: Json = None,
-    timeout: Annotated[float | None, Option(help="Seconds [5; 120 for reload and checkpoint].")] = None,
+    timeout: Annotated[float, Option(help="Seconds to wait for the daemon.")] = 5.0,
     key: Key = None,
     server_key: ServerKey = None,
 ) -> None:
@@ -36,13 +36,6 @@ def ctl(
     given = {"t": t, "u": u, "x": x, "y": y, "plan": plan, "steps": steps}
     keys = {key: _parsed(key, text) for key, text in given.items() if text is not None}
     try:
-        if timeout is None:
-            timeout = 5
-            if op in ("reload", "checkpoint"):
-                # They may take long, so first see quickly that a daemon is there.
-                with Client(control=control, key=key, server_key=server_key) as client:
-                    client.status()
-                timeout = 120
         with Client(control=control, timeout=timeout, key=key, server_key=server_key) as client:
             reply = client.request(op, stream, **keys)
     except TimeoutError as error:
