@@ -10,7 +10,7 @@ from peterka.numerics.cells import gather, lane_cells
 from peterka.numerics.factor import eliminate, new_direction
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, in_lane, larger, smaller, some, where
-from peterka.numerics.learners.memory import Memory, cut, keep_share, remember
+from peterka.numerics.learners.memory import Memory, capped_weight, cut, keep_share, remember
 from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT, Output, Plant
 
@@ -20,6 +20,8 @@ _ALL = -1  # a mask that changes no index
 
 class Bank(Memory):
     x: Scratch
+    pred: Number  # of each lane's largest model
+    leverage: Number
     blind: Number  # 1 + the first empty pivot along which x points, or 0
     level: Number  # the noise variance over this lane's memory,
     residuals: Number  # and how many rows that is known from
@@ -30,7 +32,6 @@ class Bank(Memory):
 class Members(Bank):
     """Member s of a lane is the model on its first s regressors. Member 0 repeats the last output."""
 
-    pred: Number  # of each lane's largest member
     slow: Cells  # fading means of squared errors
     fast: Cells
     guess: Scratch  # the prediction, less the last output
@@ -58,6 +59,7 @@ class AutoOutput(Output):
     delayed: Table  # whether the lane's inputs start at their delays
     members: Annotated[Any, parts(Members, wide=True)]
     scored: Number  # rows behind the members' scores
+    misses: Number  # how many more rows have fallen outside the interval than should have
     # The search for delays: a lane for each input and delay.
     max_delay: Size
     scan_banks: Size
@@ -68,6 +70,8 @@ class AutoOutput(Output):
     # The member that is shown.
     shown_lane: Number
     shown_size: Number
+    shown_pred: Number
+    challenged: Number  # reviews in a row that have preferred another
     shown: Scratch  # its terms in x
     spare: Scratch
 
@@ -107,16 +111,14 @@ def find_terms(out: AutoOutput, plant: Plant, picks: Any, size: int, terms: Any)
 
 
 @inline
-def reduce_row(bank: Bank, pool: Any, picks: Any) -> Any:
-    """Returns each lane's prediction."""
+def reduce_row(bank: Bank, pool: Any, picks: Any) -> None:
     f = bank.factor
     for i in range(f.n):
         bank.x[i] = gather(pool, 0, picks + i * LANES, _ALL)
-    pred, _ = eliminate(f, bank.x)
+    bank.pred, bank.leverage = eliminate(f, bank.x)
     bank.blind = 0.0
     if some(f.empty > 0):
         _find_blind(bank)
-    return pred
 
 
 @kernel
@@ -146,13 +148,16 @@ def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: 
 
 
 @inline
-def learn_lanes(bank: Bank, out: AutoOutput, error: Any, weight: Any, forgetting: Any) -> None:
-    """Learn the row last reduced. `error` is y less each lane's prediction."""
-    bank.release = larger(bank.release, out.release)
+def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetting: Any) -> None:
+    """Learn the row last reduced."""
+    for channel in range(plant.first_input, plant.first_input + plant.inputs):
+        # An input is on trial until the delay has passed, and lanes with shorter lags meet it before that.
+        if plant.wild[channel] > 0:
+            weight = capped_weight(out, plant, weight, bank.leverage)
     left = remember(bank, bank.x, out.y, weight, bank.blind, forgetting)
     counts = (weight > 0) & (bank.blind == 0)
     bank.residuals = where(counts, smaller(bank.residuals + 1, bank.samples), bank.residuals)
-    square = smaller(left * error * error, 1e300)
+    square = smaller(left * (out.y - bank.pred) * (out.y - bank.pred), 1e300)
     bank.level = where(counts, bank.level + (square - bank.level) / bank.residuals, bank.level)
     bank.starved = where(weight > 0, 0.0, bank.starved + 1)
 
@@ -165,10 +170,9 @@ def significance(bank: Bank, i: int, floor: float) -> Any:
 
 
 @kernel
-def cut_lanes(bank: Bank, out: AutoOutput, plant: Plant, picks: Any) -> None:
-    for k in range(LANES):
-        find_terms(out, plant, picks + k, bank.factor.n, out.spare)
-        cut(lane(bank, k), out, out.spare)
+def cut_lane(bank: Bank, out: AutoOutput, plant: Plant, picks: Any) -> None:
+    find_terms(out, plant, picks, bank.factor.n, out.spare)
+    cut(bank, out, out.spare)
 
 
 @kernel

@@ -14,6 +14,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, where
 
 _HYSTERESIS = 3.0  # log odds: twenty to one
+_PATIENCE = 6  # reviews; long enough for a change of the plant to be seen as one
 _LEAST_ROWS = 8
 _STARVED_ROWS = 60
 
@@ -43,14 +44,20 @@ def review_choice(out: AutoOutput) -> bool:
     """Returns whether another member is shown now."""
     odds = out.members.guess  # free until the next prediction
     write_log_odds(out, odds)
-    bar = present = lane_of(odds[int(out.shown_size)], int(out.shown_lane)) + _HYSTERESIS
+    present = lane_of(odds[int(out.shown_size)], int(out.shown_lane))
+    best, size = present + _HYSTERESIS, 0
     for s in range(1, out.members.factor.n + 1):
-        if lane_max(odds[s]) > bar:
-            bar, out.shown_size = lane_max(odds[s]), s
-            for k in range(LANES):
-                if lane_of(odds[s], k) == bar:
-                    out.shown_lane = k
-    return bar > present
+        if lane_max(odds[s]) > best:
+            best, size = lane_max(odds[s]), s
+    out.challenged = out.challenged + 1 if size else 0.0
+    settled = present > -math.inf and out.scored > SLOW_ROWS
+    if out.challenged < (_PATIENCE if settled else 1):
+        return False
+    out.shown_size, out.challenged = size, 0.0
+    for k in range(LANES):
+        if lane_of(odds[size], k) == best:
+            out.shown_lane = k
+    return True
 
 
 @inline

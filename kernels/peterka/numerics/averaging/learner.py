@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from peterka.numerics.averaging.bank import (
     AutoOutput,
     complete_lanes,
-    cut_lanes,
+    cut_lane,
     fill_marks,
     fill_pool,
     find_terms,
@@ -16,12 +16,12 @@ from peterka.numerics.averaging.bank import (
 )
 from peterka.numerics.averaging.choice import review_choice, shown_bank, strict_order, write_log_odds
 from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, review_delays
-from peterka.numerics.averaging.weights import average, score
+from peterka.numerics.averaging.weights import average, count_misses, score
 from peterka.numerics.blocks import Number, lane, opener, part, parts
 from peterka.numerics.cells import floats_at, vectors_at
-from peterka.numerics.factor import back_substitute, invert
+from peterka.numerics.factor import VAST, back_substitute, invert
 from peterka.numerics.jit import entry, inline, kernel
-from peterka.numerics.lanes import LANES, where
+from peterka.numerics.lanes import LANES, fma, where
 from peterka.numerics.learners.memory import credible, hold_idle_pivots, write_factor
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.estimates import COVARIANCE, PREDICTION, THETA, write_estimate
@@ -34,6 +34,8 @@ from peterka.numerics.stream.plant import (
     relies_on,
     rescale,
     review,
+    shown_error,
+    shown_prediction,
     slot,
     write_parameters,
     write_root,
@@ -42,7 +44,6 @@ from peterka.numerics.stream.plant import (
 # What may be asked besides all that is in stream/calls.py.
 BRIEF_ESTIMATE, MEMBERS = 64, 65
 _SCAN_PICKS = SCAN_TERMS * LANES
-_SCORED_AFTER_CHANGE = 100.0
 
 
 class AutoPlant(Plant):
@@ -58,9 +59,13 @@ def _predict(out: AutoOutput, plant: Plant, j: int) -> None:
 @kernel
 def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     fill_pool(out, plant, j)
-    out.members.pred = reduce_row(out.members, out.pool, out.picks)
+    reduce_row(out.members, out.pool, out.picks)
     average(out, plant.ring[slot(plant, 1, j)])
     out.blind = 0 < shown_bank(out).blind <= out.shown_size
+    f, pred = shown_bank(out).factor, 0.0
+    for i in range(int(out.shown_size)):
+        pred = fma(f.xi[i], credible(f, i, out.noise), pred)
+    out.shown_pred = pred
     find_terms(out, plant, out.picks + int(out.shown_lane), int(out.shown_size), out.shown)
 
 
@@ -80,13 +85,33 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         )
     if out.innovation == out.innovation:
         score(out, plant.ring[slot(plant, 1, j)])
-    learn_lanes(out.members, out, out.y - out.members.pred, weight, out.forgetting.chunk[0])
+    if out.counts > 0:
+        count_misses(out)
+    if out.release > 0:
+        _release_constants(out)
+    learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0])
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
         if marked:
             weight = where(complete_lanes(scan, out, picks, out.scan_order, 1.0), out.weight, 0.0)
-        learn_lanes(scan, out, out.y - reduce_row(scan, out.pool, picks), weight, SCAN_FORGETTING)
+        reduce_row(scan, out.pool, picks)
+        learn_lanes(scan, out, plant, weight, SCAN_FORGETTING)
+
+
+@kernel
+def _release_constants(out: AutoOutput) -> None:
+    for k in range(LANES):
+        if _follows_changes(out, k) or out.release >= VAST:
+            lane(out.members, k).release = out.release
+    for b in range(out.scan_banks):
+        part(out.scans, b).release = out.release
     out.release = 0.0
+
+
+@inline
+def _follows_changes(out: AutoOutput, k: int) -> bool:
+    """The other lanes keep their memory, so that a false alarm costs the prediction little."""
+    return out.delayed[k] > 0 or k == out.shown_lane
 
 
 @review.of(AutoOutput)
@@ -110,12 +135,25 @@ def _relies_on(out: AutoOutput, plant: Plant, term: int) -> bool:
     return False
 
 
+@shown_prediction.of(AutoOutput)
+def _shown_prediction(out: AutoOutput) -> Any:
+    return out.shown_pred
+
+
+@shown_error.of(AutoOutput)
+def _shown_error(out: AutoOutput, z: Any, most: float) -> Any:
+    """The average soon follows a change by itself, but the shown member must be told of it."""
+    own = (out.y - out.shown_pred) / math.sqrt(out.noise * out.inflation)
+    return min(max(own, -most), most) if z != 0 and own == own else 0.0
+
+
 @discount.of(AutoOutput)
 def _discount(out: AutoOutput, plant: Plant) -> None:
-    cut_lanes(out.members, out, plant, out.picks)
-    for b in range(out.scan_banks):
-        cut_lanes(part(out.scans, b), out, plant, out.scan_picks + b * _SCAN_PICKS)
-    out.scored = min(out.scored, _SCORED_AFTER_CHANGE)
+    for k in range(LANES):
+        if _follows_changes(out, k):
+            cut_lane(lane(out.members, k), out, plant, out.picks + k)
+        for b in range(out.scan_banks):
+            cut_lane(lane(part(out.scans, b), k), out, plant, out.scan_picks + b * _SCAN_PICKS + k)
 
 
 @rescale.of(AutoOutput)

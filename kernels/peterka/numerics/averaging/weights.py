@@ -14,10 +14,13 @@ from typing import Any
 from peterka.numerics.averaging.bank import AutoOutput
 from peterka.numerics.jit import inline
 from peterka.numerics.lanes import fma, lane_max, lane_sum, larger, smaller, where
+from peterka.numerics.student import compiled_quantile95
 
 SLOW_ROWS = 200.0
 _FAST_RATE = 0.2
 _CLIP = 25.0  # one row costs a member at most so many times what is usual, or what it cost the average
+_OUTLIER_CREDIT = 100.0  # an outlier is often the plant's doing, and then tells the most about the members
+_FAIR_MISSES, _CHANCE_MISSES = 0.06, 3.0  # per row; and the excess that normal errors seldom reach
 _TINY = 1e-290
 
 
@@ -58,7 +61,25 @@ def average(out: AutoOutput, last: float) -> None:
     # Measured against the noise level alone, a disagreement would drive that level to zero.
     disagreement = lane_sum(spread) * per_share * smaller(1.0 / out.noise, per_fast)
     out.pred = last + mean
-    out.leverage = lane_sum(leverages) * per_share + (min(disagreement, 1e100) if out.rows > 0 else 0.0)
+    doubt = lane_sum(leverages) * per_share + (min(disagreement, 1e100) if out.rows > 0 else 0.0)
+    out.leverage = (1.0 + doubt) * _widening(out) - 1.0
+
+
+@inline
+def _widening(out: AutoOutput) -> float:
+    return 1.0 + max(out.misses - _CHANCE_MISSES, 0.0) / _CHANCE_MISSES
+
+
+@inline
+def count_misses(out: AutoOutput) -> None:
+    """Errors with heavy tails miss the interval too often, and a cumulative sum of the excess widens it.
+
+    The widening is no part of the noise level.
+    """
+    limit = compiled_quantile95(max(out.dof, 1.0))
+    missed = out.square > limit * limit * out.noise
+    out.square *= _widening(out)
+    out.misses = min(max(out.misses + missed - _FAIR_MISSES, 0.0), 5 * _CHANCE_MISSES)
 
 
 @inline
@@ -69,10 +90,11 @@ def score(out: AutoOutput, last: float) -> None:
     # At first the memory is a quarter of the rows so far, so that the errors of starting up soon fade.
     slow_rate = 4.0 / (out.scored + 3)
     fast_rate = max(slow_rate, _FAST_RATE)
-    usual = out.weight * out.innovation * out.innovation
+    weight = min(out.given_weight, _OUTLIER_CREDIT * out.weight)
+    usual = weight * out.innovation * out.innovation
     most = min(_CLIP * max(usual, _least(out, members.slow)), 1e300)
     for s in range(members.factor.n + 1):
         error = step - members.guess[s]
-        cost = smaller(where(members.share[s] > 0, out.weight * error * error, usual), most) + _TINY
+        cost = smaller(where(members.share[s] > 0, weight * error * error, usual), most) + _TINY
         members.slow[s] = fma(slow_rate, cost, (1 - slow_rate) * members.slow[s])
         members.fast[s] = fma(fast_rate, cost, (1 - fast_rate) * members.fast[s])

@@ -8,7 +8,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import fma, lane_of, larger, log, smaller, sqrt, where
 from peterka.numerics.stream.changes import follow_scores
 from peterka.numerics.stream.faults import repeats_allowed
-from peterka.numerics.stream.plant import Output, Plant
+from peterka.numerics.stream.plant import Output, Plant, shown_error
 
 ECHOES = 3  # lags of the errors' autocorrelation
 SLOW_FADE = 0.998
@@ -27,7 +27,7 @@ def follow_error(plant: Plant, out: Output) -> None:
     if lanes_in(plant) == 1:
         _follow_evidence(out, lane_of(ratio, 0))
     _follow_whiteness(out, z, ratio, counted)
-    follow_scores(out, plant.terms, z, counted)
+    follow_scores(out, plant.terms, shown_error(out, z, _CLIP), counted)
 
     keep = where(counted, plant.noise_forgetting, 1.0)
     out.square = square = smaller(out.ceiling * out.noise, square)

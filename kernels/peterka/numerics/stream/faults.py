@@ -24,6 +24,7 @@ from peterka.numerics.stream.plant import (
     is_warm,
     mark,
     raise_flag,
+    shown_prediction,
     slot,
 )
 
@@ -31,6 +32,7 @@ GATE = 25.0  # squared deviations; a normal error passes it once in two million 
 CEILING = 16.0
 _WILD = 100.0  # spans of the output's range
 _PLAUSIBLE = 3.0
+_MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
 _STARVED_ROWS = 50
@@ -74,7 +76,7 @@ def _revise_lags(plant: Plant) -> bool:
         out = part(plant.output, j)
         if out.suspect == out.suspect and out.y == out.y:
             changed |= _reconsider(plant, j)
-        error, span = out.y - out.pred, plant.high[j] - plant.low[j]
+        error, span = out.y - shown_prediction(out), plant.high[j] - plant.low[j]
         far = abs(error) > 2 * span and not error * error <= GATE * out.variance
         refuted |= far and span > 0 and spans_outside(plant, j, out.y) <= 1
     return try_wild_inputs(plant, refuted) | changed
@@ -211,6 +213,18 @@ def _is_frozen(plant: Plant, j: int, square: float, repeated_outlier: bool) -> b
     return True
 
 
+@inline
+def _is_believed(plant: Plant, j: int, square: float, beyond: float) -> bool:
+    """Whether an outlier is more likely the plant's doing than the sensor's, and so stays in the lags."""
+    out = part(plant.output, j)
+    if out.alarm > _BELIEVED or (out.outlier_run > 1 and plant.marks[slot(plant, 1, j)] == 0):
+        return True  # one of many, or it follows one that it has borne out
+    if out.trust == 0:
+        # The first ever: a mild one is a heavy tail, the more so for a model that idle data have taught.
+        return square < (_MILD_WHEN_IDLE if out.unexcited else _MILD)
+    return out.trust > 0 and beyond <= _PLAUSIBLE
+
+
 @kernel
 def _take_outlier(plant: Plant, j: int, square: float) -> None:
     """It is learned with a weight that falls as its square. Many together are a change of the plant."""
@@ -221,7 +235,7 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     learning, weight = out.weight > 0, out.weight * GATE / square
     out.suspect, out.expected = out.y, out.pred
     beyond = spans_outside(plant, j, out.y)
-    believed = out.alarm > _BELIEVED or (out.trust > 0 and beyond <= _PLAUSIBLE)
+    believed = _is_believed(plant, j, square, beyond)
     if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
         _impute(plant, j)
     out.weight = weight

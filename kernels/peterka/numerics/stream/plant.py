@@ -204,6 +204,18 @@ def relies_on(out: Output, plant: Plant, term: int) -> bool:
 
 
 @verb
+def shown_prediction(out: Output) -> Any:
+    """What the parameters that are shown predict, where `pred` draws on other models too."""
+    return out.pred
+
+
+@verb
+def shown_error(out: Output, z: Any, most: float) -> Any:
+    """The standardised and clipped error z, as it is for `shown_prediction`."""
+    return z
+
+
+@verb
 def discount(out: Output, plant: Plant) -> None:
     """The plant has changed: keep only a few rows' worth of what is known."""
 
