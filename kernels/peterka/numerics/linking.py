@@ -65,7 +65,9 @@ class _HandTuned(JITCodeLibrary):
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = "internal"
-                if function.name.startswith("_ZN7peterka") and b"alwaysinline" not in b"".join(function.attributes):
+                if function.name.startswith("_ZN7peterka") and b"alwaysinline" not in b"".join(
+                    function.attributes
+                ):
                     function.add_function_attribute("noinline")
         tuning = llvm.create_pipeline_tuning_options(speed_level=2)
         tuning.loop_unrolling = tuning.loop_vectorization = tuning.loop_interleaving = False

@@ -71,6 +71,7 @@ class AutoOutput(Output):
     shown_lane: Number
     shown_size: Number
     shown_pred: Number
+    shown_leverage: Number
     challenged: Number  # reviews in a row that have preferred another
     shown: Scratch  # its terms in x
     spare: Scratch

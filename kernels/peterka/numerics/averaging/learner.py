@@ -19,10 +19,10 @@ from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, revie
 from peterka.numerics.averaging.weights import average, count_misses, score
 from peterka.numerics.blocks import Number, lane, opener, part, parts
 from peterka.numerics.cells import floats_at, vectors_at
-from peterka.numerics.factor import VAST, back_substitute, invert
+from peterka.numerics.factor import VAST, back_substitute
 from peterka.numerics.jit import entry, inline, kernel
 from peterka.numerics.lanes import LANES, fma, where
-from peterka.numerics.learners.memory import credible, hold_idle_pivots, write_factor
+from peterka.numerics.learners.memory import credible, hold_idle_pivots, write_factor, write_factor_root
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.estimates import COVARIANCE, PREDICTION, THETA, write_estimate
 from peterka.numerics.stream.plant import (
@@ -43,6 +43,7 @@ from peterka.numerics.stream.plant import (
 
 # What may be asked besides all that is in stream/calls.py.
 BRIEF_ESTIMATE, MEMBERS = 64, 65
+_NEGLIGIBLE = 0.05  # deviations; an exact model's rounding errors are smaller, and need not be random
 _SCAN_PICKS = SCAN_TERMS * LANES
 
 
@@ -62,10 +63,11 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     reduce_row(out.members, out.pool, out.picks)
     average(out, plant.ring[slot(plant, 1, j)])
     out.blind = 0 < shown_bank(out).blind <= out.shown_size
-    f, pred = shown_bank(out).factor, 0.0
+    f, pred, leverage = shown_bank(out).factor, 0.0, 0.0
     for i in range(int(out.shown_size)):
         pred = fma(f.xi[i], credible(f, i, out.noise), pred)
-    out.shown_pred = pred
+        leverage = fma(f.xi[i] * f.xi[i], f.p[i], leverage)
+    out.shown_pred, out.shown_leverage = pred, leverage
     find_terms(out, plant, out.picks + int(out.shown_lane), int(out.shown_size), out.shown)
 
 
@@ -136,15 +138,15 @@ def _relies_on(out: AutoOutput, plant: Plant, term: int) -> bool:
 
 
 @shown_prediction.of(AutoOutput)
-def _shown_prediction(out: AutoOutput) -> Any:
-    return out.shown_pred
+def _shown_prediction(out: AutoOutput) -> tuple[Any, Any]:
+    return out.shown_pred, out.variance + out.noise * out.shown_leverage
 
 
 @shown_error.of(AutoOutput)
 def _shown_error(out: AutoOutput, z: Any, most: float) -> Any:
     """The average soon follows a change by itself, but the shown member must be told of it."""
     own = (out.y - out.shown_pred) / math.sqrt(out.noise * out.inflation)
-    return min(max(own, -most), most) if z != 0 and own == own else 0.0
+    return min(max(own, -most), most) if z != 0 and abs(own) > _NEGLIGIBLE else 0.0
 
 
 @discount.of(AutoOutput)
@@ -180,11 +182,11 @@ def _linearise(out: AutoOutput, plant: Plant, j: int) -> None:
 def _write_root(out: AutoOutput, plant: Plant, j: int, root: Any) -> None:
     f, size = shown_bank(out).factor, int(out.shown_size)
     _fill(root, plant.parameters * plant.stride, 0.0)
-    invert(f, size, root, plant.stride)
+    write_factor_root(f, size, root, plant.stride)
     for k in range(size):
         row = root + k * plant.stride
         for i in range(size):
-            out.spare[i], row[i] = row[i] * math.sqrt(f.p[k]), 0.0
+            out.spare[i], row[i] = row[i], 0.0
         for i in range(size):
             row[int(out.shown[i])] = out.spare[i]
 

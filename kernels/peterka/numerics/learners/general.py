@@ -229,7 +229,7 @@ def _linearise(out: GeneralOutput, plant: Plant, j: int) -> None:
 def _write_root(out: GeneralOutput, plant: Plant, j: int, root: Any) -> None:
     n, theta = out.factor.n, out.theta
     own = root + n * plant.stride
-    write_factor_root(best_factor(out), own, out.row_length)
+    write_factor_root(best_factor(out), out.factor.n, own, out.row_length)
     for k in range(n):
         moves, beta = own + k * out.row_length, root + k * plant.stride
         moves[n] = 0.0

@@ -209,12 +209,12 @@ def solve_credible(f: Factor, out: FactorOutput, theta: Any) -> None:
 
 
 @kernel
-def write_factor_root(f: Factor, root: Any, stride: int) -> None:
-    invert(f, f.n, root, stride)
-    for j in range(f.n):
+def write_factor_root(f: Factor, size: int, root: Any, stride: int) -> None:
+    invert(f, size, root, stride)
+    for j in range(size):
         scale = larger(math.sqrt(f.p[j]), UNSEEN)
         for i in range(0, stride, root.width):
-            root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < f.n else 0.0
+            root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < size else 0.0
 
 
 @kernel

@@ -65,7 +65,7 @@ def _linearise(out: PlainOutput, plant: Plant, j: int) -> None:
 
 @write_root.of(PlainOutput)
 def _write_root(out: PlainOutput, plant: Plant, j: int, root: Any) -> None:
-    write_factor_root(out.factor, root, plant.stride)
+    write_factor_root(out.factor, out.factor.n, root, plant.stride)
 
 
 @write_parameters.of(PlainOutput)

@@ -76,8 +76,9 @@ def _revise_lags(plant: Plant) -> bool:
         out = part(plant.output, j)
         if out.suspect == out.suspect and out.y == out.y:
             changed |= _reconsider(plant, j)
-        error, span = out.y - shown_prediction(out), plant.high[j] - plant.low[j]
-        far = abs(error) > 2 * span and not error * error <= GATE * out.variance
+        pred, variance = shown_prediction(out)
+        error, span = out.y - pred, plant.high[j] - plant.low[j]
+        far = abs(error) > 2 * span and not error * error <= GATE * variance
         refuted |= far and span > 0 and spans_outside(plant, j, out.y) <= 1
     return try_wild_inputs(plant, refuted) | changed
 

@@ -204,9 +204,9 @@ def relies_on(out: Output, plant: Plant, term: int) -> bool:
 
 
 @verb
-def shown_prediction(out: Output) -> Any:
-    """What the parameters that are shown predict, where `pred` draws on other models too."""
-    return out.pred
+def shown_prediction(out: Output) -> tuple[Any, Any]:
+    """`pred` and `variance` by the parameters that are shown, where `pred` draws on other models too."""
+    return out.pred, out.variance
 
 
 @verb
