@@ -65,6 +65,7 @@ def replay(
         outline = Outline() if page else None
         try:
             estimator = build_estimator(settings, list(log.inputs) or 0, list(log.outputs))
+            _check_sizes(log, estimator)
             scores = _learn(log, estimator, table, params, outline)
         except ValueError as error:
             raise UserError(f"{config or log.name}: model {settings.model}: {error}") from None
@@ -101,6 +102,14 @@ def _stream_settings(
             f"choose a stream of {config} with --stream: {', '.join(list(settings.streams)[:50])}"
         )
     return stream, found
+
+
+def _check_sizes(log: "Log", estimator: "Estimator") -> None:
+    sides = ("input", "--u", estimator.inputs, log.inputs), ("output", "--y", estimator.outputs, log.outputs)
+    for side, flag, wanted, given in sides:
+        # A fleet takes its channels once for each member, and checks that itself.
+        if len(given) < len(wanted) or (len(given) > len(wanted) and "members" not in estimator.arguments):
+            raise ValueError(f"it has {len(wanted)} {side}(s), but {flag} has {len(given)} column(s)")
 
 
 def _learn(

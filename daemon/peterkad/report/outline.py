@@ -9,7 +9,7 @@ from peterka.display import flat, parameter_labels, parameters
 from peterka.results import Trace
 
 POINTS = 1000
-CLOSE_UP = 150
+CLOSE_UP = 80
 MOST_OUTPUTS = 12
 
 
@@ -29,6 +29,7 @@ class Outline:
             key: np.concatenate([self.last.get(key, values[:0]), values[-CLOSE_UP:]])[-CLOSE_UP:]
             for key, values in series.items()
         }
+        series |= {"below": series["lo"] - series["pred"], "above": series["hi"] - series["pred"]}
         if kept := parameters(trace.kept):
             theta, std = map(flat, kept)
             self.parameter_names = parameter_labels(trace.outputs, trace.names, theta.shape[1])
