@@ -33,7 +33,7 @@ def test_out_is_the_trace_of_a_run_with_the_same_stamps(replay, plant, monkeypat
     assert_array_equal(out.iloc[:, 5::2], trace.theta)
     assert_array_equal(out.iloc[:, 6::2], trace.theta_std)
     assert "lost before 2 rows" in replay.printed
-    assert "out of order in 1 row" in replay.printed
+    assert "from 1 row whose stamp" in replay.printed
 
 
 def test_the_default_model_finds_a_config_that_replays(replay, plant):
@@ -107,6 +107,11 @@ def test_the_printed_scores_are_those_of_the_rows(replay, plant, monkeypatch):
     rms, naive = (np.sqrt((errors[scored] ** 2).mean()) for errors in (out.y - out.y_pred, out.y.diff()))
     assert f"RMS error {rms:.3g}. Its errors are {1 - rms / naive:.0%} smaller" in replay.printed
     assert f"held {out.y.between(out.y_lo, out.y_hi)[scored].mean():.1%}" in replay.printed
+
+
+def test_parameters_that_the_data_leave_unknown_are_named(replay, plant):
+    replay(plant().assign(u=1.0), *ARX)
+    assert re.search(r"unknown, so do not control by this model: .*u\[t-1\]", replay.printed)
 
 
 def test_a_wrong_model_is_not_praised(replay, plant):

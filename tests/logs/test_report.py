@@ -75,7 +75,7 @@ def test_the_page_is_whole_and_names_stay_text(replay, plant):
     assert not {"script", "img", "link", "iframe"} & set(page.tags)
     assert all(link.startswith("#") for link in page.links)
     assert HOSTILE in page.text
-    assert "Step: <b>$x^$" in page.text
+    assert "Step, <b>$x^$" in page.text
 
 
 @pytest.mark.parametrize(

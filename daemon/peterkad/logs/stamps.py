@@ -33,9 +33,8 @@ class TimeColumn:
             self._formats = self._find_formats(table, next(filter(is_stamp, cells), ""), options.date_order)
         self.dated = bool(self._formats)
         if self._parts:
-            self.description += (
-                f" as {self._formats[0].split('%H')[0][:-1] if self.dated else 'times of day'}"
-            )
+            day = "".join(self._formats[:1]).partition("%H")[0][:-1].replace("%", "")
+            self.description += f" as {f'date-times ({day})' if self.dated else 'times of day'}"
         else:
             self._numbers = NumberReader(table, options.decimal)
             first = self._numbers.read(cells)[0]

@@ -1,6 +1,7 @@
 """The report's figures, as inline SVG."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from peterka.checks import Array
 from peterka.display import view_limits
 from peterka.flags import Flag
 from peterkad.report.outline import Outline
+from peterkad.report.scores import Scores
 
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -47,10 +49,11 @@ class Figures:
     def _along(self, x: Array) -> Array:
         return x / 86400 if self._dated else x  # matplotlib counts days from 1970
 
-    def _label_time(self, panel: Any) -> None:
-        panel.margins(x=0.005)
+    def _label_time(self, panel: Any, ticks: int = 8, whole: bool = True) -> None:
+        if whole and (limits := view_limits(self._x, 0.005)):
+            panel.set_xlim(limits)
         if self._dated:
-            panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=ticks))
             panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         else:
             panel.set_xlabel("row" if self._axis == "row" else "t (s)", loc="right", labelpad=1)
@@ -69,7 +72,8 @@ class Figures:
         near = np.clip(edges, 2 * bottom - top, 2 * top - bottom)
         panel.fill_between(self._x, *near, color=BLUE, alpha=0.2, linewidth=0, **style)
 
-    def predictions(self, k: int, autocorrelation: Array, scored: float) -> Markup:
+    def predictions(self, k: int, scores: Scores) -> Markup:
+        autocorrelation = scores.autocorrelation[k]
         figure = Figure((11, 4.6))
         spacing = {"left": 0.075, "right": 0.985, "top": 0.93, "bottom": 0.09, "hspace": 0.42, "wspace": 0.17}
         (whole, close), (errors, lags) = figure.subplots(
@@ -89,12 +93,18 @@ class Figures:
         close.plot(x, last["y"], ".", color=INK, markersize=2.5)
         close.locator_params(axis="x", nbins=4)
         settled = self._series["error"][:, :, k][self._series["flags"] != Flag.WARMUP]
-        errors.set(title="Errors", ylim=view_limits(settled))
+        widths = self._series["above"][:, 1, k]
+        if scores.probabilities or not (widths > 0).any():
+            errors.set(title="Errors", ylim=view_limits(settled))
+        else:
+            _scale_errors(errors, settled[np.isfinite(settled)], float(np.median(widths[widths > 0])))
+            self._band(errors, "below", "above", k)
         errors.sharex(whole)
         self._line(errors, "error", k, INK, linewidth=0.6)
-        for panel in (whole, close, errors):
-            self._label_time(panel)
-        chance = 2 / np.sqrt(max(scored, 4))
+        self._label_time(whole)
+        self._label_time(errors)
+        self._label_time(close, 5, whole=False)
+        chance = 2 / np.sqrt(max(scores.scored[k], 4))
         lags.axhspan(-chance, chance, color="0.88")
         lags.vlines(1 + np.arange(len(autocorrelation)), 0, autocorrelation, color=BLUE, linewidth=2.5)
         reach = 1.1 * np.nanmax([0.25, chance, *np.abs(autocorrelation)])
@@ -116,7 +126,6 @@ class Figures:
             color = RED if flag & (Flag.OUTLIER | Flag.CHANGE | Flag.STUCK) else "0.5"
             ticks = np.tile([level - 0.35, level + 0.35, np.nan], where.sum())
             panel.plot(x[where].repeat(3), ticks, color=color, linewidth=1.5)
-        panel.update_datalim([(x[0], 0), (np.nanmax(self._x), 0)])
         panel.set_yticks(range(len(raised)), [str(flag.name).lower() for flag in raised])
         self._label_time(panel)
         return _svg(figure)
@@ -133,7 +142,7 @@ class Figures:
             self._line(panel, "theta", k, BLUE)
             self._band(panel, "theta_lo", "theta_hi", k)
             panel.locator_params(nbins=4)
-            self._label_time(panel)
+            self._label_time(panel, 5)
         return _svg(figure)
 
 
@@ -145,27 +154,43 @@ def dynamics(poles: Array, responses: dict[str, Array]) -> Markup:
     for (name, response), panel in zip(responses.items(), panels, strict=False):
         panel.axhline(0, color="0.8")
         panel.plot(np.where(np.abs(response) < 1e100, response, np.nan), color=BLUE, linewidth=1.4)
-        panel.set_title(_short(f"Step: {name}"))
+        panel.set_title(_short(f"Step, {name}"))
         panel.set_xlabel("samples", loc="right", labelpad=1)
     return _svg(figure)
 
 
-def _short(name: str, longest: int = 44) -> str:
-    return name if len(name) <= longest else f"{name[: longest // 2]}…{name[-longest // 2 :]}"
+def _scale_errors(panel: Any, errors: Array, half_width: float) -> None:
+    usual = float(f"{2 * half_width:.1g}")
+    reach = np.abs(errors).max(initial=usual)
+    panel.set_title("Errors, and the interval")
+    if reach > 3 * usual:  # spikes would flatten all the rest
+        panel.set_title(f"Errors, and the interval (logarithmic past ±{usual:g})")
+        panel.set_yscale("symlog", linthresh=usual, linscale=max(1, np.log10(reach / usual)))
+        panel.set_yticks(ticks := [-reach, -usual, 0, usual, reach], [f"{x:.2g}" for x in ticks])
+        panel.minorticks_off()
+    panel.set_ylim(-1.2 * reach, 1.2 * reach)
 
 
-def _grid(count: int, height: float = 1.7) -> tuple[Figure, list[Any]]:
-    rows = -(-count // 3)
+def _short(name: str, longest: int = 36) -> str:
+    """A title of one line or two."""
+    lines = [name] if len(name) <= longest else re.split(r"(?<=[:→]) ", name, maxsplit=1)
+    return "\n".join(s if len(s) <= longest else f"{s[: longest // 2]}…{s[-longest // 2 :]}" for s in lines)
+
+
+def _grid(count: int, height: float = 1.8) -> tuple[Figure, list[Any]]:
+    columns = 4 if count in (4, 7, 8) else 3
+    rows = -(-count // columns)
     figure = Figure((11, height * rows))
     edge = 1 / (height * rows)
     grid = figure.add_gridspec(
         rows,
-        3,
+        columns,
+        wspace=0.27,
         left=0.075,
         right=0.985,
-        top=1 - 0.3 * edge,
+        top=1 - 0.38 * edge,
         bottom=0.42 * edge,
-        hspace=0.72 / (height - 0.72),
+        hspace=0.8 / (height - 0.8),
     )
     return figure, [figure.add_subplot(grid[k]) for k in range(count)]
 

@@ -1,6 +1,7 @@
 """The report: one HTML file with no script, which asks for nothing from outside."""
 
 import warnings
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -36,7 +37,7 @@ def render(log: Log, estimator: Estimator, scores: Scores, outline: Outline, con
         kept = [name for name, *_ in rows if name in outline.parameter_names]
         poles = np.array(model.get("poles", ()), float).reshape(-1, 2)
         pictures = {
-            "predictions": [draw.predictions(k, scores.autocorrelation[k], scores.scored[k]) for k in shown],
+            "predictions": [draw.predictions(k, scores) for k in shown],
             "flags": scores.flag_counts and draw.flags(),
             "parameters": kept and draw.parameters(kept),
             "dynamics": "poles" in model and figures.dynamics(poles, by_path("step_response")),
@@ -44,11 +45,12 @@ def render(log: Log, estimator: Estimator, scores: Scores, outline: Outline, con
     pages = jinja2.Environment(loader=jinja2.PackageLoader("peterkad.report", "."), autoescape=True)
     pages.filters.update(figure=figure_text, percent=lambda x: "–" if np.isnan(x) else f"{x:.1%}")
     return pages.get_template("page.html").render(
+        title=PurePath(log.name).name,
         log=log,
         estimator=estimator,
         scores=scores,
         verdicts=[judge(scores, k) for k in range(min(len(scores.outputs), _MOST_ROWS))],
-        notes=notes(scores, model),
+        notes=notes(scores, estimator),
         pictures=pictures,
         parameters=rows,
         paths={key: by_path(key) for key in ("gain", "gain_std", "time_constant", "dead_time")},

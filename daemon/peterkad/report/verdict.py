@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from peterka.display import figure_text
+from peterka.display import figure_text, parameter_rows
 from peterka.models.base import Estimator
 from peterkad.logs.cells import plain
 from peterkad.report.scores import Scores
@@ -20,7 +20,7 @@ _FLAG_NOTES = {
     "stuck": "An output was stuck in {rows}.",
     "unexcited": "The inputs moved too little to tell all parameters apart in {rows}.",
     "gap": "Samples were lost before {rows}.",
-    "late": "The stamp was repeated or out of order in {rows}, which were not learned.",
+    "late": "Nothing was learned from {rows} whose stamp was repeated or out of order.",
     "starved": "Missing values left nothing to learn from in {rows}; lower the order.",
 }
 
@@ -43,7 +43,7 @@ def judge(scores: Scores, k: int) -> Verdict:
     doubts = 0
     if not np.isnan(coverage):
         off = abs(coverage - 0.95) > 0.03 + 2 * np.sqrt(0.05 * 0.95 / count)
-        fit = "as it should" if not off else f"so it is too {'narrow' if coverage < 0.95 else 'wide'}"
+        fit = "which is about right" if not off else f"so it is too {'narrow' if coverage < 0.95 else 'wide'}"
         text += f" The 95% interval held {coverage:.1%} of the values, {fit}."
         doubts += off and coverage < 0.95
     if np.abs(scores.autocorrelation[k]).max() > max(0.2, 4 / np.sqrt(count)):
@@ -52,10 +52,14 @@ def judge(scores: Scores, k: int) -> Verdict:
     return Verdict("fair" if doubts and grade == "good" else grade, text)
 
 
-def notes(scores: Scores, model: Mapping[str, Any]) -> list[str]:
-    """What else the reader should know. `model` is the estimator's `describe()`."""
+def notes(scores: Scores, estimator: Estimator) -> list[str]:
+    """What else the reader should know."""
+    model = estimator.describe()
     counts = {word: f"{n:,} row{'s' * (n > 1)}" for word, n in scores.flag_counts.items()}
     found = [note.format(rows=counts[word]) for word, note in _FLAG_NOTES.items() if word in counts]
+    if unknown := [name for name, value, _ in parameter_rows(estimator) if np.isnan(value)]:
+        listed = ", ".join(unknown[:4]) + ", …" * (len(unknown) > 4)
+        found.append(f"The data leave these parameters unknown, so do not control by this model: {listed}.")
     if np.isfinite(np.array(model.get("poles", ()), float)).any() and not model.get("stable", True):
         found.append("The final model is not stable: it integrates or runs away, and has no steady gain.")
     return found
@@ -70,9 +74,7 @@ def in_words(scores: Scores, estimator: Estimator) -> str:
     lines += [f"… and {len(scores.outputs) - _MOST_PRINTED} more outputs"] * (
         len(scores.outputs) > _MOST_PRINTED
     )
-    return "\n".join(
-        map(plain, [*lines, *notes(scores, estimator.describe()), "", *estimator.summary().split("\n")])
-    )
+    return "\n".join(map(plain, [*lines, *notes(scores, estimator), "", *estimator.summary().split("\n")]))
 
 
 def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> str:
