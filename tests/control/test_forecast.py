@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from loops import coupled_record, learned, record
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import t as student
 
+from loops import coupled_record, learned, record
 from peterka import ARMAX, ARX
 
 OPTIONS = {

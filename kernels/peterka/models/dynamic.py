@@ -7,8 +7,8 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array
+from peterka.models.exports import Exports
 from peterka.models.forecaster import Forecaster
-from peterka.models.stream import StreamModel
 from peterka.numerics.blocks import address_of
 from peterka.numerics.forecast import BAD_PLAN, PARTLY_UNSEEN
 from peterka.numerics.stream.calls import RECURSION
@@ -17,7 +17,7 @@ from peterka.results import Forecast
 _FLOAT = np.dtype(np.float64)
 
 
-class DynamicModel(StreamModel):
+class DynamicModel(Exports):
     """ARX, ARMAX and Auto."""
 
     @cached_property

@@ -96,7 +96,7 @@ def _choose_terms(job: Ahead) -> bool:
 
 @kernel
 def _factor(cov: Any, size: int) -> int:
-    """Cholesky's factor, in the lower triangle; what is singular or unknown adds nothing. Returns the rank."""
+    """Cholesky's factor, in the lower triangle; what is singular or unknown is 0. Returns the rank."""
     rank = 0
     for c in range(size):
         pivot = cov[c * size + c]
@@ -275,7 +275,7 @@ _open = opener(Ahead)
 
 @entry("int64(int64, int64, float64[::1], int64, int64, int64, boolean)", hand_tuned=True)
 def run_ahead(work: int, shape: int, plan: Any, steps: int, observed: int, said: int, wanders: bool) -> int:
-    """`work` is an `Ahead` with its `model` filled in, and `shape` its plan. With no `said`, only the path."""
+    """`work` is an `Ahead` with its `model` filled in, and `shape` its plan. Without `said`, the path only."""
     for i in range(len(plan)):
         if abs(plan[i]) > LARGEST:
             return BAD_PLAN
