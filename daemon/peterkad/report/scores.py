@@ -1,6 +1,7 @@
 """How good a run's predictions were, summed up block by block."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from peterka.checks import Array
 from peterka.display import flat, labels
@@ -48,7 +49,8 @@ class Scores:
 
     def _correlate(self, k: int, errors: Array) -> None:
         joined = np.concatenate([self._recent[k], errors])
-        self._products[k] += np.correlate(joined, errors)[::-1]
+        # Not np.correlate, whose BLAS threads are a hundred times slower on a busy machine.
+        self._products[k] += np.einsum("ij,j->i", sliding_window_view(joined, len(errors)), errors)[::-1]
         self._recent[k] = joined[-LAGS:]
 
     @property
