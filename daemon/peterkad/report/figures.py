@@ -56,7 +56,7 @@ class Figures:
             panel.xaxis.set_major_locator(locator := AutoDateLocator(minticks=2, maxticks=ticks))
             panel.xaxis.set_major_formatter(ConciseDateFormatter(locator))
         else:
-            panel.set_xlabel("row" if self._axis == "row" else "t (s)", loc="right", labelpad=1)
+            panel.set_xlabel("row" if self._axis == "row" else "t (s)", labelpad=1)
 
     def _line(self, panel: Any, key: str, k: int, color: str, **style: Any) -> None:
         values = self._series[key][:, :, k]
@@ -98,7 +98,7 @@ class Figures:
             errors.set(title="Errors", ylim=view_limits(settled))
         else:
             _scale_errors(errors, settled[np.isfinite(settled)], float(np.median(widths[widths > 0])))
-            self._band(errors, "below", "above", k)
+            self._band(errors, "below", "above", k, zorder=3)
         errors.sharex(whole)
         self._line(errors, "error", k, INK, linewidth=0.6)
         self._label_time(whole)
@@ -109,7 +109,7 @@ class Figures:
         lags.vlines(1 + np.arange(len(autocorrelation)), 0, autocorrelation, color=BLUE, linewidth=2.5)
         reach = 1.1 * np.nanmax([0.25, chance, *np.abs(autocorrelation)])
         lags.set(title="Their autocorrelation (grey: chance)", ylim=(-reach, reach))
-        lags.set_xlabel("lag", loc="right", labelpad=1)
+        lags.set_xlabel("lag", labelpad=1)
         return _svg(figure)
 
     def flags(self) -> Markup:
@@ -155,7 +155,7 @@ def dynamics(poles: Array, responses: dict[str, Array]) -> Markup:
         panel.axhline(0, color="0.8")
         panel.plot(np.where(np.abs(response) < 1e100, response, np.nan), color=BLUE, linewidth=1.4)
         panel.set_title(_short(f"Step, {name}"))
-        panel.set_xlabel("samples", loc="right", labelpad=1)
+        panel.set_xlabel("samples", labelpad=1)
     return _svg(figure)
 
 
@@ -187,7 +187,7 @@ def _grid(count: int, height: float = 1.8) -> tuple[Figure, list[Any]]:
         columns,
         wspace=0.27,
         left=0.075,
-        right=0.985,
+        right=0.975,
         top=1 - 0.38 * edge,
         bottom=0.42 * edge,
         hspace=0.8 / (height - 0.8),

@@ -11,6 +11,7 @@ from peterka.results import Trace
 POINTS = 1000
 CLOSE_UP = 80
 MOST_OUTPUTS = 12
+_MOST_PARAMETERS = 600  # of which the report draws the first few that are in use
 
 
 class Outline:
@@ -33,6 +34,8 @@ class Outline:
         if kept := parameters(trace.kept):
             theta, std = map(flat, kept)
             self.parameter_names = parameter_labels(trace.outputs, trace.names, theta.shape[1])
+            del self.parameter_names[_MOST_PARAMETERS:]
+            theta, std = theta[:, :_MOST_PARAMETERS], std[:, :_MOST_PARAMETERS]
             series |= {"theta": theta, "theta_lo": theta - 2 * std, "theta_hi": theta + 2 * std}
         self.rows += count
         self._size = max(1, self.rows // POINTS)
