@@ -3,11 +3,9 @@
 import gc
 import logging
 import os
-import select
 import signal
 import time
 from contextlib import ExitStack, suppress
-from time import perf_counter_ns
 from typing import Any
 
 import msgspec
@@ -18,9 +16,8 @@ from peterkad import wire
 from peterkad.control import Control, Later
 from peterkad.engine import Engine
 from peterkad.errors import UserError
-from peterkad.latency import Latency
 from peterkad.outbox import encode
-from peterkad.pump import Pump
+from peterkad.pump import IDLE, REQUESTS, SAMPLES, SEND_ONLY, SUBSCRIPTIONS, TICK, UNTIL_TICK, WOKEN, Pump
 from peterkad.recipes import Recipe, compile_all, recipes_for
 from peterkad.reloading import Reloader
 from peterkad.security import Access, access_for
@@ -30,9 +27,8 @@ from peterkad.upkeep import Upkeep
 
 log = logging.getLogger("peterka")
 
-_SECOND = 1_000_000_000
 _SEND_QUEUE_BYTES = 256 << 20
-_DRAIN_AT_STOP = 2 * _SECOND
+_DRAIN_AT_STOP = 2.0  # seconds
 
 
 class Server:
@@ -45,12 +41,14 @@ class Server:
         self.endpoints: dict[str, str] = {}
         self._upkeep = Upkeep(self.engine, self.control, self.context)
         self._reloader = Reloader(settings)
-        self._latency = Latency()
+        self._pump = Pump(
+            self.engine.outbox, self.control.replies, settings.limits.message_bytes, settings.daemon.busy_poll
+        )
+        self._latency: dict[str, Any] = dict.fromkeys(("p50", "p99", "p999"))
         self._intakes: list[Intake] = []
-        self._poller = select.poll()
         self._recorded: set[bytes] = set()
         self._started = time.monotonic()
-        self._lost_replies = self._frozen_streams = 0
+        self._frozen_streams = 0
         self._stopping = False
 
     def serve(self) -> None:
@@ -69,7 +67,7 @@ class Server:
             self._drain()
             self._upkeep.stop(self.status())
             self.control.finish_deferred()
-            self._send_replies()
+            self._pump.turn(SEND_ONLY)
         log.info("stopped")
 
     def status(self) -> dict[str, Any]:
@@ -77,7 +75,7 @@ class Server:
         counters = engine.counters() | {
             "requests": control.requests,
             "failed_requests": control.failures,
-            "lost_replies": self._lost_replies,
+            "lost_replies": self._pump.lost_replies,
             "disconnects": sum(intake.disconnects for intake in self._intakes),
         }
         return {
@@ -90,7 +88,7 @@ class Server:
             "memory": engine.memory,
             "counters": counters | self._upkeep.counters(),
             "state": self._upkeep.figures(),
-            "latency": self._latency.percentiles,
+            "latency": self._latency,
         }
 
     def _open(self, cleanup: ExitStack) -> None:
@@ -106,28 +104,20 @@ class Server:
             self._upkeep.guard.protect(sockets[role], role)
             self.endpoints[role] = bind(sockets[role], role, getattr(daemon, role), cleanup)
         cleanup.callback(self._close_intakes)
-        self._add_intake(Intake(sockets["samples"], limits))
+        self._intakes.append(Intake(sockets["samples"]))
         self._connect(daemon.feeds, self._upkeep.guard.access)
-        self._estimates, self._requests = (
-            Pump(sockets["estimates"], 1024),
-            Pump(sockets["control"], limits.message_bytes),
-        )
+        self._outlets = [sockets["estimates"], sockets["control"]]
         self._woken, self._waker = os.pipe()
         for descriptor in (self._woken, self._waker):
             os.set_blocking(descriptor, False)
-        for descriptor in (self._woken, self._estimates.descriptor, self._requests.descriptor):
-            self._poller.register(descriptor, select.POLLIN)
 
-    def _add_intake(self, intake: Intake) -> None:
-        self._intakes.append(intake)
-        self._poller.register(intake.pump.descriptor, select.POLLIN)
+    def _watch(self) -> None:
+        self._pump.watch(self._woken, self._outlets + [intake.socket for intake in self._intakes])
 
     def _connect(self, feeds: list[Feed], access: Access | None) -> list[Intake]:
         """Link to the feeds that are new; if one endpoint is bad, to none."""
         limits, linked = self.settings.limits, {intake.feed for intake in self._intakes}
-        added = [
-            Intake(new_socket(self.context, zmq.SUB, limits), limits, f) for f in feeds if f not in linked
-        ]
+        added = [Intake(new_socket(self.context, zmq.SUB, limits), f) for f in feeds if f not in linked]
         with ExitStack() as undo:
             for intake in added:
                 undo.callback(intake.close)
@@ -136,8 +126,7 @@ class Server:
                     access.introduce(intake.socket, intake.feed)
                 intake.connect()
             undo.pop_all()
-        for intake in added:
-            self._add_intake(intake)
+        self._intakes += added
         return added
 
     def _close_intakes(self) -> None:
@@ -163,66 +152,35 @@ class Server:
             os.write(self._waker, b"\0")
 
     def _loop(self) -> None:
-        poll, busy_poll = self._poller.poll, self.settings.daemon.busy_poll
-        requests, estimates, upkeep = self._requests, self._estimates, self._upkeep
-        next_tick = perf_counter_ns()
-        pending = True  # a socket was left with messages, which its descriptor will not signal again
+        turn, upkeep, patience = self._pump.turn, self._upkeep, UNTIL_TICK
+        self._watch()
         while not self._stopping:
-            if pending or busy_poll:
-                signalled = dict(poll(0))
-                if not signalled and not pending:
-                    os.sched_yield()
-            elif upkeep.busy:
-                signalled = dict(poll(1))  # for the disk
-            else:
-                signalled = dict(poll(max(next_tick - perf_counter_ns(), 0) // 1_000_000 + 1))
-            pending = False
-            if estimates.descriptor in signalled or not estimates.drained:
-                self._read_subscriptions()
-            for intake in self._intakes:
-                pump = intake.pump
-                if pump.descriptor in signalled or not pump.drained:
-                    self._serve_samples(intake)
-                    pending = pending or not pump.drained
-            if requests.descriptor in signalled or not requests.drained:
-                self._serve_requests()
-            if self._woken in signalled:
+            source, batch = turn(patience)
+            if source >= SAMPLES:
+                self._take_samples(self._intakes[source - SAMPLES], batch)
+            elif source == REQUESTS:
+                self.control.answer(batch)
+            elif source == SUBSCRIPTIONS:
+                self._read_subscriptions(batch)
+            elif source == WOKEN:
                 self._serve_signals()
-                pending = True
-            if perf_counter_ns() >= next_tick:
-                next_tick = max(next_tick + _SECOND, perf_counter_ns() + _SECOND // 2)
+            elif source == TICK:
                 self._tick()
-                pending = True
-            if upkeep.busy and upkeep.work():
-                pending = True
-            pending = pending or not requests.drained or not estimates.drained
+            patience = UNTIL_TICK
+            if upkeep.busy:
+                turn(SEND_ONLY)
+                patience = 0 if upkeep.work() else 1  # a millisecond for the disk
 
-    def _serve_samples(self, intake: Intake) -> None:
-        start, engine = perf_counter_ns(), self.engine
-        if not (batch := intake.pump.receive()):
-            return
-        if intake.topic:
-            batch = [[intake.topic, *frames[-1:]] for frames in batch]
-        engine.take(batch)
-        self._estimates.send(engine.outbox)
-        self._latency.add(perf_counter_ns() - start, len(batch))
+    def _take_samples(self, intake: Intake, batch: list[list[Any]]) -> None:
+        engine = self.engine
+        engine.take([[intake.topic, frames[-1]] for frames in batch] if intake.topic else batch)
         while engine.receipts:
             intake.acknowledge(engine.receipts.pop(0))
+            self._pump.stir()
 
-    def _serve_requests(self) -> None:
-        start = perf_counter_ns()
-        if batch := self._requests.receive():
-            self.control.answer(batch)
-            self._send_replies()
-            self._latency.add(perf_counter_ns() - start, len(batch))
-
-    def _send_replies(self) -> None:
-        self._lost_replies += self._requests.send(self.control.replies)
-        self._estimates.send(self.engine.outbox)
-
-    def _read_subscriptions(self) -> None:
+    def _read_subscriptions(self, batch: list[list[Any]]) -> None:
         greet = False
-        for frames in self._estimates.receive():
+        for frames in batch:
             if not isinstance(frames[0], bytes):
                 continue
             begins, prefix = frames[0][:1] == b"\1", frames[0][1:]
@@ -241,15 +199,14 @@ class Server:
         elif signal.SIGHUP in numbers:
             self.control.defer(None, self._reload())
         self.control.finish_deferred()
-        self._send_replies()
 
     def _publish_status(self) -> None:
         self.engine.outbox.add((wire.STATUS_TOPIC, encode(self.status())))
-        self._estimates.send(self.engine.outbox)
-        self._estimates.drained = False
+        self._pump.turn(SEND_ONLY)
+        self._pump.stir()
 
     def _tick(self) -> None:
-        self._latency.roll()
+        self._latency = self._pump.latency() or self._latency
         for intake in self._intakes:
             intake.mend()
         self._publish_status()
@@ -264,10 +221,17 @@ class Server:
 
     def _drain(self) -> None:
         """Learn from what has already come, for a bounded time."""
-        end = perf_counter_ns() + _DRAIN_AT_STOP
-        for intake in self._intakes:
-            while perf_counter_ns() < end and intake.socket.poll(10):
-                self._serve_samples(intake)
+        end = time.monotonic() + _DRAIN_AT_STOP
+        while time.monotonic() < end:
+            source, batch = self._pump.turn(10)
+            if source >= SAMPLES:
+                self._take_samples(self._intakes[source - SAMPLES], batch)
+            elif source == REQUESTS:
+                self.control.answer(batch)
+            elif source == WOKEN:
+                os.read(self._woken, 4096)
+            elif source == IDLE:
+                break
 
     def _reload(self) -> Later:
         return Later(self._reloader.prepare(), self._switch)
@@ -284,9 +248,9 @@ class Server:
             log.error("reload failed, and the old config runs on: %s", error)
             raise
         for intake in [each for each in self._intakes if each.feed and each.feed not in feeds]:
-            self._poller.unregister(intake.pump.descriptor)
             self._intakes.remove(intake)
             intake.close()
+        self._watch()
         dropped = self.engine.reconfigure(settings, recipes)
         self._upkeep.reloaded(access)
         log.info("reloaded %s", settings.path)

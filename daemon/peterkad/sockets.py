@@ -14,7 +14,6 @@ from zmq.utils.monitor import recv_monitor_message
 
 from peterkad import wire
 from peterkad.errors import ServiceError, UserError
-from peterkad.pump import Pump
 from peterkad.settings import Feed, Limits
 
 _LINGER_MS = 500
@@ -89,8 +88,8 @@ def _claim(path: Path, role: str, cleanup: ExitStack) -> None:
 class Intake:
     """A SUB socket, bound or connected to one feed, and a watch on its links."""
 
-    def __init__(self, socket: zmq.Socket, limits: Limits, feed: Feed | None = None) -> None:
-        self.socket, self.feed, self.pump = socket, feed, Pump(socket, limits.message_bytes)
+    def __init__(self, socket: zmq.Socket, feed: Feed | None = None) -> None:
+        self.socket, self.feed = socket, feed
         self.topic = feed.stream.encode() if feed and feed.stream else None
         self.disconnects = 0
         self.monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
@@ -114,7 +113,6 @@ class Intake:
         """A subscription is all that can travel back to a publisher."""
         self.socket.subscribe(receipt)
         self.socket.unsubscribe(receipt)
-        self.pump.drained = False
 
     def watch(self) -> None:
         """Drain the monitor: a full one would freeze every socket."""
@@ -125,11 +123,11 @@ class Intake:
     def mend(self) -> None:
         """After a protocol error libzmq never connects again by itself."""
         self.watch()
-        if self.feed and self._broken and self.pump.drained:
+        if self.feed and self._broken and not self.socket.poll(0):
             with suppress(zmq.ZMQError):
                 self.socket.disconnect(self.feed.endpoint)
             self.connect()
-            self._broken = self.pump.drained = False
+            self._broken = False
 
     def close(self) -> None:
         self.socket.disable_monitor()

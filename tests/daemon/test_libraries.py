@@ -1,6 +1,8 @@
 """What the daemon assumes of ZeroMQ and MessagePack, and its own compiled framing against msgpack."""
 
-import select
+import os
+import time
+from collections import defaultdict
 
 import msgpack
 import msgspec
@@ -11,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from peterkad.outbox import Outbox, Template, encode, extended
-from peterkad.pump import Pump
+from peterkad.pump import REQUESTS, SAMPLES, SEND_ONLY, Pump
 
 
 @pytest.fixture
@@ -53,25 +55,37 @@ def test_subscriptions_made_before_the_link_arrive_with_status_last_and_match_by
     assert sub.recv() == b"estimate/plant10"
 
 
-def test_a_mandatory_router_refuses_at_the_first_frame_and_goes_on(pair):
-    router, dealer = pair(zmq.ROUTER, zmq.DEALER, router_mandatory=1)
-    dealer.send(b"hello")
-    client, outbox = router.recv_multipart()[0], Outbox()
-    outbox.add([b"vanished", b"", b"lost"])
-    outbox.add([client, b"reply"])
-    assert Pump(router, 1024).send(outbox) == 1 and dealer.recv_multipart() == [b"reply"]
-
-
-def test_the_descriptor_signals_what_comes_after_a_drain(pair):
+def test_the_pump_misses_no_signal_and_a_vanished_client_costs_only_its_reply(pair):
+    (xpub, _), (router, dealer) = pair(zmq.XPUB, zmq.SUB), pair(zmq.ROUTER, zmq.DEALER, router_mandatory=1)
     pull, push = pair(zmq.PULL, zmq.PUSH)
-    pump, received = Pump(pull, 1024), []
+    replies, pipe = Outbox(), os.pipe()
+    pump, received = Pump(Outbox(), replies, 1024, False), defaultdict(list)
+    pump.watch(pipe[0], [xpub, router, pull])
     messages = [[b"", b"a"], [bytes(1000), bytes(100), b"b"], [b"c"] * 40, *[[b"d"]] * 300]
     for frames in messages:
         push.send_multipart(frames)
-    while len(received) < len(messages):
-        assert not pump.drained or select.select([pump.descriptor], [], [], 60)[0]
-        received += pump.receive()
-    assert received == [[b"", b"a"], [bytes(1000), 100, b"b"], [b"c"] * 15, *messages[3:]]
+    dealer.send(b"hello")
+    for _ in range(400):
+        source, batch = pump.turn()
+        received[source] += batch
+        if received[REQUESTS] and len(received[SAMPLES]) == len(messages):
+            break
+    assert received[SAMPLES] == [[b"", b"a"], [bytes(1000), 100, b"b"], [b"c"] * 15, *messages[3:]]
+
+    replies.add([b"vanished", b"", b"lost"])
+    replies.add([received[REQUESTS][0][0], bytes(300), bytes(70_000)])
+    pump.turn(SEND_ONLY)
+    assert pump.lost_replies == 1 and dealer.recv_multipart() == [bytes(300), bytes(70_000)]
+
+    pump.latency()
+    push.send(b"slow")
+    while not pump.turn()[1]:
+        pass
+    time.sleep(0.05)
+    pump.turn(SEND_ONLY)
+    assert 0.05 <= pump.latency()["p50"] < 60 and pump.latency() is None
+    for descriptor in pipe:
+        os.close(descriptor)
 
 
 def test_deep_nesting_is_a_recursion_error():
