@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 from filterpy import kalman as filterpy
-from state_space import PENDULUM, in_statsmodels, random_system, sideways, sideways_slopes, simulate, swing, swing_slopes, swings
+from state_space import (
+    PENDULUM,
+    in_statsmodels,
+    random_system,
+    sideways,
+    sideways_slopes,
+    simulate,
+    swing,
+    swing_slopes,
+    swings,
+)
 from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
 
 import peterka
@@ -48,7 +58,9 @@ def test_kalman_run(race, n, faster, missing):
     """Both keep the predictions with their variances, and the filtered states with their covariances."""
     system, count = random_system(0, n, 2), 20_000 // max(n // 4, 1) if n < 64 else 500
     U, Y, _ = simulate(system, count, missing=missing)
-    unkept = kalman_filter.MEMORY_NO_PREDICTED | kalman_filter.MEMORY_NO_GAIN | kalman_filter.MEMORY_NO_SMOOTHING
+    unkept = (
+        kalman_filter.MEMORY_NO_PREDICTED | kalman_filter.MEMORY_NO_GAIN | kalman_filter.MEMORY_NO_SMOOTHING
+    )
     unkept |= kalman_filter.MEMORY_NO_STD_FORECAST
     # A time-varying intercept would stop statsmodels from noticing convergence, so neither side has inputs.
     Y -= simulate(system | {"Q": 0 * system["Q"], "R": 0 * system["R"], "P0": 0 * system["P0"]}, count)[1]
@@ -98,7 +110,9 @@ def filterpy_extended(U, Y):
 
 def filterpy_unscented(U, Y):
     points = filterpy.MerweScaledSigmaPoints(2, 1, 2, 0)
-    peer = filterpy.UnscentedKalmanFilter(2, 1, 1, lambda x: sideways(x, None), lambda x, dt, u: swing(x, u), points)
+    peer = filterpy.UnscentedKalmanFilter(
+        2, 1, 1, lambda x: sideways(x, None), lambda x, dt, u: swing(x, u), points
+    )
     peer.Q, peer.R, peer.x, peer.P = (PENDULUM[key] for key in ("Q", "R", "x0", "P0"))
 
     def go():
@@ -158,7 +172,8 @@ def sideways_array(x, u):
 
 
 @pytest.mark.parametrize(
-    ("count", "form", "faster"), [(1000, "tuples", 2), (1000, "arrays", None), (100, "tuples", None), (100_000, "tuples", None)]
+    ("count", "form", "faster"),
+    [(1000, "tuples", 2), (1000, "arrays", None), (100, "tuples", None), (100_000, "tuples", None)],
 )
 def test_particle_step(race, count, form, faster):
     U, Y, _ = swings(min(300, 10**6 // count))

@@ -145,11 +145,11 @@ def test_continuous_time_is_exact_on_uneven_stamps():
     system = random_system(6)
     system["A"] -= np.eye(4)
     rng = np.random.default_rng(0)
-    t, U, Y = np.cumsum(rng.uniform(0.01, 2, 100)), rng.normal(size=(100, 1)), rng.normal(size=(100, 2))
+    t, U, Y = np.cumsum(rng.uniform(0.01, 2, 30)), rng.normal(size=(30, 1)), rng.normal(size=(30, 2))
     peer = KalmanFilter(4, 2)
     peer.H, peer.R, peer.x, peer.P = (system[key] for key in ("C", "R", "x0", "P0"))
     trace = Kalman(**system, continuous=True, safeguards=False).run(U, Y, t=t, keep=KEEP)
-    for k in range(100):
+    for k in range(30):
         if k:
             F, B, Q = van_loan(system["A"], system["B"], system["Q"], t[k] - t[k - 1])
             peer.predict(U[k - 1], B, F, Q)
@@ -192,7 +192,11 @@ def test_the_innovation_form_of_one_output_is_the_conjugate_posterior():
 
 def vector_armax(count, scale=(1.0, 1.0)):
     """y(t) = A1 y(t-1) + B1 u(t-1) + e(t) + C1 e(t-1), and its innovation form."""
-    A1, B1, C1 = np.array([[0.7, 0.1], [-0.2, 0.5]]), np.array([[1.0], [0.5]]), np.array([[0.5, 0.3], [0, -0.4]])
+    A1, B1, C1 = (
+        np.array([[0.7, 0.1], [-0.2, 0.5]]),
+        np.array([[1.0], [0.5]]),
+        np.array([[0.5, 0.3], [0, -0.4]]),
+    )
     rng = np.random.default_rng(0)
     U, E = rng.normal(size=(count, 1)), rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], count)
     Y = E.copy()

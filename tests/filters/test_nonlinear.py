@@ -6,7 +6,17 @@ import pytest
 import scipy.stats
 from filterpy import kalman as filterpy
 from numpy.testing import assert_allclose, assert_array_equal
-from state_space import PENDULUM, as_functions, random_system, sideways, sideways_slopes, simulate, swing, swing_slopes, swings
+from state_space import (
+    PENDULUM,
+    as_functions,
+    random_system,
+    sideways,
+    sideways_slopes,
+    simulate,
+    swing,
+    swing_slopes,
+    swings,
+)
 
 from peterka import ExtendedKalman, Kalman, ParticleFilter, UnscentedKalman
 
@@ -51,7 +61,9 @@ def test_the_unscented_filter_agrees_with_filterpy(alpha, beta, kappa):
     U, Y, _ = swings(200)
     trace = UnscentedKalman(**PENDULUM, alpha=alpha, beta=beta, kappa=kappa).run(U, Y, keep=KEEP)
     points = filterpy.MerweScaledSigmaPoints(2, alpha, beta, kappa)
-    peer = filterpy.UnscentedKalmanFilter(2, 1, 1, lambda x: sideways(x, None), lambda x, dt, u: swing(x, u), points)
+    peer = filterpy.UnscentedKalmanFilter(
+        2, 1, 1, lambda x: sideways(x, None), lambda x, dt, u: swing(x, u), points
+    )
     peer.Q, peer.R, peer.x, peer.P = (PENDULUM[key] for key in ("Q", "R", "x0", "P0"))
     peer.sigmas_f = points.sigma_points(peer.x, peer.P)
     for k, (u, y) in enumerate(zip(U, Y, strict=True)):
@@ -82,7 +94,9 @@ def test_a_likelihood_of_the_users_agrees_with_a_grid():
     joint = scipy.stats.norm(0.5, 2).pdf(grid) * scipy.stats.cauchy(grid**2).pdf(4.0)
     assert est.state[0] == pytest.approx(np.average(grid, weights=joint), abs=0.05)
     assert est.log_likelihood == pytest.approx(np.log(joint.sum() * step), abs=0.03)
-    assert est.weights @ (est.particles[:, 0] > 0) == pytest.approx(joint[grid > 0].sum() / joint.sum(), abs=0.02)
+    assert est.weights @ (est.particles[:, 0] > 0) == pytest.approx(
+        joint[grid > 0].sum() / joint.sum(), abs=0.02
+    )
     assert 5000 < est.effective_size < 25_000
 
 
@@ -175,7 +189,9 @@ def test_a_function_that_fails_is_named_and_changes_nothing(kind, name, compiled
     est = kind(**{"f": same, "h": same, name: fussy}, **SCALAR, inputs=1, compiled=compiled)
     est.step(0.0, 1.0)
     twin = est.copy()
-    for u, message in enumerate(["raised RuntimeError .too hot", "must return shape", "raised IndexError", "returned NaN"], 2):
+    for u, message in enumerate(
+        ["raised RuntimeError .too hot", "must return shape", "raised IndexError", "returned NaN"], 2
+    ):
         with pytest.raises(ValueError, match=f"^{name} {message}"):
             est.step(u, 1.0)
         with pytest.raises(ValueError, match=f"^{name} {message}"):

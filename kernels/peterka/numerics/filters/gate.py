@@ -96,7 +96,7 @@ def _verdict(gate: Any, y: float, z: float, is_open: bool) -> int:
         gate[OUTLIERS] += 1
         if gate[OUTLIERS] < _JUMP and not is_open:
             return OUTLIER
-        gate[OUTLIERS] = gate[LAST_ERROR] = 0.0
+        gate[OUTLIERS] = 1.0  # smaller errors of the same sign still belong to the jump
         return CHANGE
     if gate[OUTLIERS] == 0:
         product = min(max(z * before / gate[LEVEL], -_SUSPECT), _SUSPECT)

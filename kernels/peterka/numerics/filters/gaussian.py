@@ -27,8 +27,11 @@ MOST_VARIANCE = 1e250
 
 
 @inline
-def correct(s: Any, flags: int) -> None:
-    """Condition the prediction on the outputs in `used`, to give `state` and `factor`."""
+def correct(s: Any, flags: int) -> float:
+    """Condition the prediction on the outputs in `used`, to give `state` and `factor`.
+
+    Returns the log density of those outputs.
+    """
     n, m, width = sizes(s)
     steady = s.steady == s.span != 0 and s.weight == 1 and s.lost == 0
     if flags & CHANGE or not steady:
@@ -43,11 +46,11 @@ def correct(s: Any, flags: int) -> None:
                 innovation -= factor[k * width + y_lane + i] * left[k]
             squares += innovation * innovation / pivots[i]
         left[i] = innovation
-    s.log_likelihood -= 0.5 * (s.log_determinant + min(squares, MOST_VARIANCE))
     shift, state, mean = s.work, s.state, s.mean
     combine(shift, left, factor, m, width, x_lane & -LANES)
     for j in range(n):
         state[j] = mean[x_lane + j] + shift[x_lane + j]
+    return -0.5 * (s.log_determinant + min(squares, MOST_VARIANCE))
 
 
 @kernel

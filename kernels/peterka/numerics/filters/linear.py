@@ -25,7 +25,15 @@ from peterka.numerics.filters.memory import (
     shown,
     sizes,
 )
-from peterka.numerics.filters.noise import FIRST_GUESS, LEARNS, VARIANCE, learn_noise, load_noise, part
+from peterka.numerics.filters.noise import (
+    FIRST_GUESS,
+    LEARNS,
+    VARIANCE,
+    learn_noise,
+    load_noise,
+    part,
+    student_density,
+)
 from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, root_of, variances
 from peterka.numerics.filters.spans import discretise, repeat, stretch_size
 from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, verbs
@@ -153,10 +161,12 @@ def _view(s: Any) -> int:
 
 @inline
 def _correct(s: Any, flags: int) -> int:
-    correct(s, flags)
+    density = correct(s, flags)
     if s.noise_at and s.tuning[LEARNS]:
+        density = student_density(s)
         learn_noise(s)
         s.rows_span = math.nan
+    s.log_likelihood += density
     return DONE
 
 

@@ -34,6 +34,19 @@ def part(s: Any, which: int) -> Any:
 
 
 @kernel
+def student_density(s: Any) -> float:
+    """The log density of the last innovations. Those from before a first noise level count for nothing."""
+    total = 0.0
+    for i in range(s.outputs):
+        dof, variance = part(s, COUNT)[i], s.pivots[i]
+        if variance > 0 and dof > 0:
+            total += math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2)
+            total -= 0.5 * math.log(math.pi * dof * variance)
+            total -= (dof + 1) / 2 * math.log1p(min(s.innovation[i] ** 2 / (dof * variance), 1e300))
+    return total
+
+
+@kernel
 def learn_noise(s: Any) -> None:
     n, m, _ = sizes(s)
     variance, count, quiet, z = part(s, VARIANCE), part(s, COUNT), part(s, QUIET), part(s, STANDARDISED)

@@ -18,8 +18,8 @@ from peterka.numerics.filters.cloud import (
     scatter,
     weighted_sum,
 )
-from peterka.numerics.filters.draws import key_of
-from peterka.numerics.filters.gate import plan_doubt
+from peterka.numerics.filters.draws import key_of, normals
+from peterka.numerics.filters.gate import GATE_SIZE, LAST_ERROR, LOG_2PI, plan_doubt
 from peterka.numerics.filters.gaussian import (
     MOST_VARIANCE,
     add_sensors,
@@ -43,8 +43,15 @@ from peterka.numerics.filters.transforms import find_sight
 from peterka.numerics.jit import entry, inline, kernel
 
 LEAST_SHARE, HAS_CONSTANTS = range(2)  # in `tuning`
+_ADVANCE, _JUMP, _PULL, _PURPOSES = range(4)  # each sample has a random stream for each
+_FEW, _SURPRISE = 5, 3  # effective particles; deviations
 _JITTER = 0.2  # of the posterior's deviation
 _LONGEST = 100  # the periods of a gap that are simulated
+
+
+@inline
+def _key(s: Any, purpose: int) -> Any:
+    return key_of(s.seed[0], _PURPOSES * s.samples + purpose)
 
 
 @inline
@@ -55,7 +62,7 @@ def _masses_ahead(s: Any) -> Any:
 @kernel
 def _advance(s: Any, span: float) -> int:
     n, count, ahead = s.states, s.particle_count, s.ahead
-    key, masses, scratch = key_of(s.seed[0], 2 * s.samples), s.masses, s.spare
+    key, masses, scratch = _key(s, _ADVANCE), s.masses, s.spare
     if s.log_total != s.log_total:
         s.log_total = normalise(masses, s.log_masses, count)
         fill(s.equal_masses, count, 1 / count)
@@ -136,14 +143,60 @@ def _correct(s: Any, flags: int) -> int:
     if best == -math.inf:
         return IMPOSSIBLE
     for i in range(count):
-        logarithms[i] = scores[i] - best
-    before = math.log(count) if s.resampled else s.log_total
-    s.log_total = normalise(s.masses, logarithms, count)
-    s.log_likelihood += best + s.log_total - before
+        scores[i] -= best
+    if _would_collapse(s, scores):
+        status = _pull_cloud(s)
+        fill(logarithms, count if s.resampled else 0, 0.0)
+        s.log_total = normalise(s.masses, logarithms, count)
+    else:
+        copy(scores, logarithms, count)
+        before = math.log(count) if s.resampled else s.log_total
+        s.log_total = normalise(s.masses, logarithms, count)
+        s.log_likelihood += best + s.log_total - before
     copy(s.ahead, s.particles, n * count)
     means(s.state, s.masses, s.particles, n, count)
     s.published = 0.0
-    return DONE
+    return status
+
+
+@inline
+def _would_collapse(s: Any, scores: Any) -> bool:
+    """After a start, a gap, a jump or a surprise, hardly a particle is near the measurement."""
+    unsettled = s.gate_open > 0 or s.samples <= 2 * s.states
+    for i in range(s.outputs):
+        unsettled |= s.used[i] != 0 and abs(s.gates[i * GATE_SIZE + LAST_ERROR]) > _SURPRISE
+    if s.guarded == 0 or not unsettled:
+        return False
+    normalise(s.points, scores, s.particle_count)
+    return weighted_sum(s.points, s.points, 0.0, s.particle_count) * min(_FEW, s.particle_count / 10) > 1
+
+
+@kernel
+def _pull_cloud(s: Any) -> int:
+    """Move the particles as an ensemble Kalman filter does, one output at a time.
+
+    Weighting would keep one particle, and with it an arbitrary value of each state that is not measured.
+    """
+    n, m, _ = sizes(s)
+    count, masses, errors = s.particle_count, _masses_ahead(s), s.spare
+    key, status = _key(s, _PULL), evaluate(s, H, s.ahead, count, s.seen, m)
+    for i in range(m if status == DONE else 0):
+        if s.used[i]:
+            y, noise, seen = s.now[s.inputs + i], s.sensor_variance[i] / s.weight, s.seen + i * count
+            pred = weighted_sum(masses, seen, 0.0, count)
+            variance = moment(masses, seen, pred, seen, pred, count) + noise
+            s.log_likelihood -= 0.5 * (LOG_2PI + math.log(variance) + (y - pred) ** 2 / variance)
+            key = normals(key, errors, count)
+            for k in range(count):
+                errors[k] = y + math.sqrt(noise) * errors[k] - seen[k]
+            for j in range(n + m - 1 - i):
+                row = s.ahead + j * count if j < n else seen + (j - n + 1) * count
+                gain = (
+                    moment(masses, row, weighted_sum(masses, row, 0.0, count), seen, pred, count) / variance
+                )
+                for k in range(count):
+                    row[k] += gain * errors[k]
+    return status
 
 
 @kernel
@@ -195,7 +248,7 @@ def _spread_over_jump(s: Any) -> int:
     fill(root, n * n, 0.0)
     for j in range(n):
         root[j * n + j], root[n * n + j] = 1.0, s.doubt[j]
-    scatter(key_of(s.seed[0], 2 * s.samples + 1), ahead, root, 1.0, n, count, s.spare)
+    scatter(_key(s, _JUMP), ahead, root, 1.0, n, count, s.spare)
     return evaluate(s, H, ahead, count, s.seen, m)
 
 

@@ -141,7 +141,7 @@ def find_sight(s: Any) -> int:
 def _correct(s: Any, flags: int) -> int:
     status = find_sight(s) if flags & CHANGE else DONE
     if status == DONE:
-        correct(s, flags)
+        s.log_likelihood += correct(s, flags)
         s.calm = 0.0  # the covariance depends on the data, so it never settles
     return status
 
