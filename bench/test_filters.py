@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 from filterpy import kalman as filterpy
+from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
+
+import peterka
 from state_space import (
     PENDULUM,
     in_statsmodels,
@@ -14,9 +17,6 @@ from state_space import (
     swing_slopes,
     swings,
 )
-from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
-
-import peterka
 
 
 def stepping(est, U, Y):
@@ -48,7 +48,8 @@ def test_kalman_step(race, n, m, settled, faster):
     holed = Y.copy()
     holed[::5, 0] = np.nan
     ours = stepping(peterka.Kalman(**system), U, Y if settled else holed)
-    what = f"{'S9 ' if faster else ''}Kalman.step, {n} states, {m} outputs{'' if settled else ', never converged'}"
+    what = f"{'S9 ' if faster else ''}Kalman.step, {n} states, {m} outputs"
+    what += "" if settled else ", never converged"
     race(what, ours, {"filterpy": (theirs, 300)}, faster=faster)
 
 
@@ -135,12 +136,12 @@ def filterpy_unscented(U, Y):
 def test_nonlinear_step(race, kind, slopes, peer, compiled):
     U, Y, _ = swings(3000 if compiled else 300)
     ours = stepping(getattr(peterka, kind)(**PENDULUM, **slopes, compiled=compiled), U, Y)
-    what = f"{kind}.step{', Jacobians given' if slopes else ''}, {'compiled' if compiled else 'f and h in Python'}"
+    what = f"{kind}.step{', Jacobians given' if slopes else ''}, {'compiled' if compiled else 'in Python'}"
     race(what, ours, {"filterpy": peer(U[:300], Y[:300])}, faster=10 if compiled else None)
 
 
 def numpy_bootstrap(U, Y, count):
-    """Vectorised over the particles, with log weights and systematic resampling at half the effective size."""
+    """Vectorised over the particles, with log weights, and systematic resampling when needed."""
     rng, shocks = np.random.default_rng(0), np.sqrt(PENDULUM["Q"].diagonal())[:, None]
     cloud = [PENDULUM["x0"][:, None] + 0.3 * rng.standard_normal((2, count)), np.zeros(count)]
     places = np.arange(count)

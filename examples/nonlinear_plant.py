@@ -56,7 +56,9 @@ def main():
         u, y = np.loadtxt(sys.argv[1], delimiter=",", skiprows=1, usecols=(1, 2), unpack=True)
     else:
         u, y = simulated()
-    filters = [kind(**MODEL) for kind in (peterka.ExtendedKalman, peterka.UnscentedKalman, peterka.ParticleFilter)]
+    filters = [
+        kind(**MODEL) for kind in (peterka.ExtendedKalman, peterka.UnscentedKalman, peterka.ParticleFilter)
+    ]
     print(f"{'model':16} one-step error   coverage   pump, upper drain, lower drain")
     for model in (*filters, peterka.Auto()):
         trace = model.run(u, y)

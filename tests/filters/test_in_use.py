@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from daemons import Daemon
 from numpy.testing import assert_array_equal
 
 import peterka
+from daemons import Daemon
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,9 +6,9 @@ import scipy.linalg
 import scipy.stats
 from filterpy.kalman import KalmanFilter
 from numpy.testing import assert_allclose
-from state_space import in_statsmodels, random_system, simulate
 
 from peterka import Flag, Kalman
+from state_space import in_statsmodels, random_system, simulate
 
 KEEP = ("state", "state_cov")
 SHAPES = [

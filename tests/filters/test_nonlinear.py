@@ -6,6 +6,8 @@ import pytest
 import scipy.stats
 from filterpy import kalman as filterpy
 from numpy.testing import assert_allclose, assert_array_equal
+
+from peterka import ExtendedKalman, Kalman, ParticleFilter, UnscentedKalman
 from state_space import (
     PENDULUM,
     as_functions,
@@ -17,8 +19,6 @@ from state_space import (
     swing_slopes,
     swings,
 )
-
-from peterka import ExtendedKalman, Kalman, ParticleFilter, UnscentedKalman
 
 KEEP = ("state", "state_cov")
 KINDS = [ExtendedKalman, UnscentedKalman, ParticleFilter]

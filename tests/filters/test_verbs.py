@@ -7,10 +7,10 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from state_space import as_functions, random_system, simulate
 
 import peterka
 from peterka import Flag, Kalman
+from state_space import as_functions, random_system, simulate
 
 # A level that an input drives, and a load that wanders.
 PLANT = {
@@ -34,6 +34,10 @@ def gauge(x, u):
     return x[0]
 
 
+def leaky_gauge(x, u):
+    return x[0] + 1e-3 * u[0]
+
+
 FUNCTIONS = as_functions(PLANT) | {"f": level, "h": gauge}
 MODELS = {
     "kalman": lambda **more: Kalman(**PLANT, **more),
@@ -45,7 +49,7 @@ MODELS = {
         **{"sample_time": 1} | more,
     ),
     "extended": lambda **more: peterka.ExtendedKalman(**FUNCTIONS, **more),
-    "unscented": lambda **more: peterka.UnscentedKalman(**FUNCTIONS, **more),
+    "unscented": lambda **more: peterka.UnscentedKalman(**FUNCTIONS | {"h": leaky_gauge}, **more),
     "particle": lambda **more: peterka.ParticleFilter(**FUNCTIONS, particles=203, **more),
 }
 

@@ -14,6 +14,7 @@ from peterka.numerics.filters.gate import GATE_SIZE
 from peterka.numerics.filters.memory import GIVEN_SCALARS, PER_OUTPUT, REFUSED, FilterBlock
 from peterka.numerics.filters.noise import PRODUCTS
 from peterka.numerics.filters.steps import JOB_SIZE
+from peterka.numerics.lanes import LANES
 
 # What is saved: these arrays, the factor, and as "progress" these numbers.
 _SAVED = (
@@ -65,7 +66,7 @@ def _dimensions(sizes: Sizes) -> dict[str, Any]:
         states=n, shown_states=shown, outputs=m, inputs=p, tags=tags, particle_count=count,
         width=width, y_lane=width - tags - n - m, x_lane=width - tags - n,
         noise_at=noise_at * learns_noise, cov_at=cov_at, estimate=cov_at + shown * shown,
-        state=n + p, now=p + m, valid=2 * (p + m), given=GIVEN_SCALARS + p + m, job=JOB_SIZE,
+        state=n + p, now=p + m, valid=2 * (p + m), given=GIVEN_SCALARS + p + m, job=JOB_SIZE, spare_end=LANES,
         clock=len(CLOCK_FIELDS), gates=m * GATE_SIZE, noise=(PRODUCTS + m) * m * learns_noise,
         factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width,
         start=n, start_root=n * n + n, sensor_root=m * m + m, sight=m * n, doubt=n, tuning=m + 2,
@@ -73,8 +74,10 @@ def _dimensions(sizes: Sizes) -> dict[str, Any]:
         used=m, error=m, sensor_variance=m, innovation=m, jump=m,
     )  # fmt: skip
     if not nonlinear:
-        work = width + m * n + 5 * stretch
-        return shared | {"system": stretch + m * p, "transition": (2 * n + p) * width + n, "work": work}
+        return shared | dict(  # noqa: C408
+            system=stretch + m * p, transition=(2 * n + p) * width + n, work=width + m * n + 5 * stretch,
+            shock_spread=width, noise_factor=(m + n) * width, noise_pivots=m + n,
+        )  # fmt: skip
     return shared | dict(  # noqa: C408
         shock_root=n * n + n, functions=8, transition=(2 * n + m + 1) * n, work=width + m * n + p,
         points=n * max(2 * n + 1, count), images=max(n, m) * (2 * n + 1), ahead=n * max(count, width + 1),

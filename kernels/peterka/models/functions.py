@@ -1,6 +1,7 @@
 """A user's function, made callable from a kernel: compiled where numba can, and called back otherwise."""
 
 import ctypes
+import dis
 import inspect
 import logging
 import warnings
@@ -32,6 +33,17 @@ class UserFunction:
         self._callee: Any = None
         self._raised: list[BaseException] = []
         self.is_compiled = False
+
+    def may_read_input(self) -> bool:
+        """False only if the function's code never names u."""
+        if not inspect.isfunction(self._function) or self._function.__code__.co_argcount < 2:
+            return True
+        code = self._function.__code__
+        u = code.co_varnames[1]
+        named = (
+            each.argval if isinstance(each.argval, tuple) else (each.argval,) for each in dis.Bytecode(code)
+        )
+        return any(u in names or "locals" in names for names in named)
 
     def address(self, compiled: bool) -> int:
         if self._callee is None:

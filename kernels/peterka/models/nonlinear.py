@@ -82,7 +82,11 @@ class NonlinearFilter(Filter):
             _check_shape(function, x0, p + m)
         sizes = Sizes(n, m, p, nonlinear=True, particles=particles)
         self._lay_out(sizes, x0, P0, R, states, valid, sample_time, safeguards)
-        self._memory["shock_root"], self._memory["feedthrough"] = root_of(Q), p > 0
+        measuring = [
+            each for place, each in self._functions.items() if place not in (calls.F, calls.F_JACOBIAN)
+        ]
+        self._memory["feedthrough"] = p > 0 and any(each.may_read_input() for each in measuring)
+        self._memory["shock_root"] = root_of(Q)
         self._Q, self._R = Q, R
         self._wait_for_late_rows(max_lateness)
 

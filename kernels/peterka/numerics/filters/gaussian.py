@@ -13,15 +13,16 @@ from peterka.numerics.filters.memory import (
     DOF,
     PER_OUTPUT,
     PRED_STD,
+    copy,
     fill,
     shown,
     sizes,
 )
 from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, eliminate, lay_root, variances
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES
+from peterka.numerics.lanes import LANES, fma
 
-_SETTLED = 1e-14  # the relative change per sample under which a covariance has converged
+_SETTLED = 1e-13  # the relative change per sample under which a covariance has converged
 _ROUNDING = 1e-28  # of an output's variance: what is left of it once exact sensors have explained it
 MOST_VARIANCE = 1e250
 
@@ -57,23 +58,58 @@ def correct(s: Any, flags: int) -> float:
 def _update_factor(s: Any, flags: int) -> None:
     n, m, width = sizes(s)
     factor, pivots, previous = s.factor + m * width, s.pivots, s.previous
-    count = s.row_count
-    if flags & CHANGE:
-        count = _add_doubt(s, count)
-    count = add_sensors(s, count)
+    folds = s.noises_folded != 0 and s.weight == 1 and not flags & CHANGE
+    count = _add_unmeasured(s) if folds else _add_noises(s, flags)
     was_calm = s.calm != 0
     if was_calm:
         copy_rows(factor, previous, n * width)
-    take_out_outputs(s, count)
-    rows, weights, column = s.rows, s.weights, s.column
+    take_out_outputs(s, count, folds)
     x_lane, calm = s.x_lane, True
     for j in range(n + s.tags):
-        pivot = eliminate(factor + j * width, x_lane + j, rows, weights, count, width, 0.0, column)
+        own, own_weight = s.noise_factor + (m + j) * width, s.noise_pivots[m + j] if folds and j < n else 0.0
+        pivot = eliminate(s, factor + j * width, x_lane + j, count, 0.0, own, own_weight)
         calm &= j >= n or abs(pivot - pivots[m + j]) <= _SETTLED * pivot
         pivots[m + j] = pivot
     steady = calm and was_calm and s.weight == 1 and not flags & CHANGE and _is_unmoved(s)
     s.calm, s.steady = calm, s.span if steady and s.lost == 0 else 0.0
     s.rows_span, s.published = math.nan, 0.0
+
+
+@kernel
+def fold_noises(s: Any) -> None:
+    """Make one triangle of the shocks and R. They stay the same, and updates then have half the rows."""
+    n, m, width = sizes(s)
+    count = _add_shocks(s, 0)
+    count += lay_root(s.sensor_root, m, s.rows + count * width, s.weights + count, width, s.y_lane)
+    for j in range(m + n):
+        out = s.noise_factor + j * width
+        s.noise_pivots[j] = eliminate(s, out, s.y_lane + j, count, 0.0, out, 0.0)
+
+
+@inline
+def _add_unmeasured(s: Any) -> int:
+    """The folded row of an output that is not used has no step of its own, so it joins the others."""
+    count, width = s.row_count, s.width
+    for i in range(s.outputs):
+        if not s.used[i]:
+            copy_rows(s.noise_factor + i * width, s.rows + count * width, width)
+            s.weights[count] = s.noise_pivots[i]
+            count += 1
+    return count
+
+
+@kernel
+def _add_noises(s: Any, flags: int) -> int:
+    count = _add_shocks(s, s.row_count)
+    return add_sensors(s, _add_doubt(s, count) if flags & CHANGE else count)
+
+
+@inline
+def _add_shocks(s: Any, count: int) -> int:
+    shocks = s.transition + (s.states + s.inputs) * s.width
+    copy_rows(shocks, s.rows + count * s.width, s.shock_count * s.width)
+    copy(shocks + s.states * s.width, s.weights + count, s.shock_count)
+    return count + s.shock_count
 
 
 @inline
@@ -92,17 +128,17 @@ def add_sensors(s: Any, count: int) -> int:
 
 
 @kernel
-def take_out_outputs(s: Any, count: int) -> None:
+def take_out_outputs(s: Any, count: int, folds: bool) -> None:
     """Set the outputs' part of the factor, and `log_determinant`."""
     _, m, width = sizes(s)
     factor, pivots, used, y_lane = s.factor, s.pivots, s.used, s.y_lane
-    rows, weights, column = s.rows, s.weights, s.column
     logarithm, product = 0.0, 1.0
     for i in range(m):
         out, pivot = factor + i * width, 0.0
         if used[i]:
             floor = _ROUNDING * (s.spread[y_lane + i] + s.sensor_variance[i])
-            pivot = eliminate(out, y_lane + i, rows, weights, count, width, floor * s.exact_sensor, column)
+            own, own_weight = s.noise_factor + i * width, s.noise_pivots[i] if folds else 0.0
+            pivot = eliminate(s, out, y_lane + i, count, floor * s.exact_sensor, own, own_weight)
         else:
             clear_rows(out, width)
         pivots[i] = pivot
@@ -188,14 +224,19 @@ def publish(s: Any, detail: int) -> None:
     _, m, width = sizes(s)
     n, x_lane = s.shown_states, s.x_lane
     factor, pivots = s.factor + m * width, s.pivots + m
-    row, shares, cov = s.work, s.column, s.estimate + s.cov_at
+    row, cov = s.work, s.estimate + s.cov_at
     variances(row, factor, pivots, n, width)
     deviation = shown(s, PER_OUTPUT) + n
     for j in range(n):
         deviation[j] = math.sqrt(row[x_lane + j])
     for i in range(n if detail == 2 else 0):
-        for k in range(i + 1):
-            shares[k] = pivots[k] * factor[k * width + x_lane + i]
-        combine(row, shares, factor, i + 1, width, (x_lane + i) & -LANES)
-        for j in range(i, n):
-            cov[i * n + j] = cov[j * n + i] = row[x_lane + j]
+        # A chunk may run on into the next row, which is written later, or into the spare end.
+        for b in range(0, n, 2 * LANES):
+            left = right = 0.0
+            for k in range(min(i + 1, b + 2 * LANES)):  # slopes are multiplied first, for exact symmetry
+                slopes = factor + (k * width + x_lane)
+                left = fma(slopes[i] * slopes.chunk[b], pivots[k], left)
+                right = fma(slopes[i] * slopes.chunk[b + LANES], pivots[k], right)
+            cov.chunk[i * n + b] = left
+            if b + LANES < n:
+                cov.chunk[i * n + b + LANES] = right

@@ -11,6 +11,7 @@ from peterka.numerics.cells import floats_at
 from peterka.numerics.filters.gaussian import (
     MOST_VARIANCE,
     correct,
+    fold_noises,
     is_bounded,
     publish,
     see,
@@ -34,10 +35,11 @@ from peterka.numerics.filters.noise import (
     part,
     student_density,
 )
-from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, root_of, variances
+from peterka.numerics.filters.rows import clear_rows, combine, lay_root, root_of, variances
 from peterka.numerics.filters.spans import discretise, repeat, stretch_size
 from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, verbs
 from peterka.numerics.jit import entry, inline, kernel
+from peterka.numerics.lanes import LANES
 
 
 @inline
@@ -72,7 +74,7 @@ def _advance_rows(s: Any, span: float) -> None:
         _load_transition(s, span)
     rows, weights, transition = s.rows, s.weights, s.transition
     factor, pivots = s.factor + m * width, s.pivots + m
-    x_lane, count, shocks = s.x_lane, 0, s.shock_count
+    x_lane, count = s.x_lane, 0
     for i in range(n):
         if pivots[i] > 0:
             row, slopes = rows + count * width, factor + i * width + x_lane + i
@@ -81,11 +83,10 @@ def _advance_rows(s: Any, span: float) -> None:
                 row[x_lane + n + i] = 1.0
             weights[count] = pivots[i]
             count += 1
-    shock_rows = transition + (n + s.inputs) * width
-    copy_rows(shock_rows, rows + count * width, shocks * width)
-    copy(shock_rows + n * width, weights + count, shocks)
-    variances(s.spread, rows, weights, count + shocks, width)
-    s.row_count, s.rows_span = count + shocks, span
+    variances(s.spread, rows, weights, count, width)
+    for b in range(0, width, LANES):
+        s.spread.chunk[b] += s.shock_spread.chunk[b]
+    s.row_count, s.rows_span = count, span
     s.lost = not is_bounded(s.spread, s.y_lane, m + n, MOST_VARIANCE)
 
 
@@ -127,6 +128,10 @@ def _load_transition(s: Any, span: float) -> None:
             shock_weights[r] *= growth
     see(s, transition, n + p + shocks)
     s.shock_count, s.loaded_span = shocks, span
+    variances(s.shock_spread, shock_rows, shock_weights, shocks, width)
+    s.noises_folded = s.exact_sensor == 0 and s.noise_at == 0
+    if s.noises_folded:
+        fold_noises(s)
 
 
 @kernel

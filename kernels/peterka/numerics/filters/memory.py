@@ -81,11 +81,13 @@ class FilterBlock(Block):
     published: Number  # 1 if the states' deviations are current, 2 if their covariance is too
     resampled: Number  # the predicted particles have equal masses
     log_total: Number  # the log of the sum of exp(`log_masses`); NaN if `masses` are stale
+    noises_folded: Number  # `noise_factor` is in use
     row_count: Count
     shock_count: Count
     given: Cells  # the sample as it came: stamp, weight, learn, u and y
     job: Cells  # a run in hand; see steps.py
     estimate: Cells  # as on the wire
+    spare_end: Cells
     mean: Cells  # a row: the prediction
     rows: Cells  # its uncertainty
     weights: Cells
@@ -94,6 +96,9 @@ class FilterBlock(Block):
     jump: Cells  # per output: the squared error that the filter must follow, or 0
     doubt: Cells  # per state: the variance that a jump adds
     transition: Cells  # rows: the effect of each state and input, then the shocks and their weights
+    shock_spread: Cells  # a row: the shocks' variances
+    noise_factor: Cells  # the shocks and R as one triangle over outputs and states
+    noise_pivots: Cells
     previous: Cells  # the states' part of the factor before the last update
     column: Cells  # two floats for each of `rows`
     points: Cells  # [state][point]: where a user's function is evaluated

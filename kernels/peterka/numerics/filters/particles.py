@@ -211,7 +211,7 @@ def _score(s: Any, scores: Any) -> int:
         for k in range(count if s.weight != 1 else 0):
             scores[k] *= s.weight
         return status
-    take_out_outputs(s, add_sensors(s, 0))
+    take_out_outputs(s, add_sensors(s, 0), False)
     fill(scores, count, -0.5 * s.log_determinant)
     seen, pivots = s.seen, s.pivots
     for i in range(m):

@@ -1,5 +1,6 @@
 """Covariances as weighted rows. A row's width is a multiple of `LANES`."""
 
+import math
 from typing import Any
 
 from peterka.numerics.cells import floats_at
@@ -28,7 +29,15 @@ def clear_rows(target: Any, floats: int) -> None:
 def combine(out: Any, factors: Any, rows: Any, count: int, width: int, first: int) -> None:
     """out = Σ factors[r]·rows[r], from the block of lanes that starts at `first`."""
     b = first
-    while b + LANES < width:  # two blocks at a time hide the latency of the sums
+    while b + 2 * LANES < width and b + 4 * LANES != width:  # several blocks at a time hide the sums' latency
+        left = middle = right = 0.0
+        for r in range(count):
+            row, factor = rows + (r * width + b), factors[r]
+            left, middle = fma(factor, row.chunk[0], left), fma(factor, row.chunk[LANES], middle)
+            right = fma(factor, row.chunk[2 * LANES], right)
+        out.chunk[b], out.chunk[b + LANES], out.chunk[b + 2 * LANES] = left, middle, right
+        b += 3 * LANES
+    while b + LANES < width:
         left = right = 0.0
         for r in range(count):
             factor = factors[r]
@@ -55,17 +64,19 @@ def variances(out: Any, rows: Any, weights: Any, count: int, width: int) -> None
 
 
 @inline
-def eliminate(
-    out: Any, lane: int, rows: Any, weights: Any, count: int, width: int, floor: float, column: Any
-) -> float:
-    """One step of Thornton's weighted Gram-Schmidt: condition the rows on the quantity in `lane`.
+def eliminate(s: Any, out: Any, lane: int, count: int, floor: float, own: Any, own_weight: float) -> float:
+    """One step of Thornton's weighted Gram-Schmidt: condition `count` of `rows` on the quantity in `lane`.
 
     Returns its variance, and puts in `out` the slopes of the later lanes on it. Nothing is subtracted
     from a variance, so none can turn negative. A variance under `floor` is rounding, and gives 0.
+
+    `own` is one more row, which starts with a 1 in this lane. What is left of it goes into the others,
+    as in a Householder reflection, so a triangle of such rows never adds to their number.
     """
-    first = lane & -LANES
-    weighted = column + count
-    variance, total = 0.0, 0.0
+    rows, weights, width, column = s.rows, s.weights, s.width, s.column
+    first, weighted = lane & -LANES, column + count
+    mine = own.chunk[first] if own_weight else 0.0
+    total = own_weight * mine
     for r in range(count):
         column[r] = value = rows[r * width + lane]
         weighted[r] = share = weights[r] * value
@@ -76,15 +87,34 @@ def eliminate(
         clear_rows(out + first, width - first)
         out[lane] = 1.0
         return 0.0
+    own_root = math.sqrt(own_weight)
+    blend = own_root / (own_root + math.sqrt(variance)) if own_weight else 0.0
+    out.chunk[first] = slopes = total / variance  # a true division, so that the lane's own is exactly 1
+    minus, b = fma(blend, slopes - mine, -slopes), first
     combine(out, weighted, rows, count, width, first + LANES)
-    for b in range(first, width, LANES):
-        slopes = out.chunk[b] / variance
-        out.chunk[b] = slopes
-        if lane + 1 < width:
-            minus = -slopes
-            for r in range(count):
-                rows.chunk[r * width + b] = fma(column[r], minus, rows.chunk[r * width + b])
+    if (width - first) & LANES:
+        for r in range(count if lane + 1 < width else 0):
+            rows.chunk[r * width + b] = fma(column[r], minus, rows.chunk[r * width + b])
+        b += LANES
+    while b < width:
+        left = minus if b == first else _finish_slopes(out, b, own, own_weight, variance, blend)
+        right = _finish_slopes(out, b + LANES, own, own_weight, variance, blend)
+        for r in range(count):
+            row, value = rows + (r * width + b), column[r]
+            row.chunk[0], row.chunk[LANES] = (
+                fma(value, left, row.chunk[0]),
+                fma(value, right, row.chunk[LANES]),
+            )
+        b += 2 * LANES
     return variance
+
+
+@inline
+def _finish_slopes(out: Any, b: int, own: Any, own_weight: float, variance: float, blend: float) -> Any:
+    """Turn a block of sums into slopes. Returns what to add to a row, per unit of its value in the lane."""
+    mine = own.chunk[b] if own_weight else 0.0
+    out.chunk[b] = slopes = fma(own_weight, mine, out.chunk[b]) * (1 / variance)
+    return fma(blend, slopes - mine, -slopes)
 
 
 @kernel

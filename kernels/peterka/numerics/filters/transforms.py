@@ -50,7 +50,7 @@ def _advance(s: Any, span: float) -> int:
             break
         for j in range(n):
             out = factor + j * width
-            pivots[j] = eliminate(out, x_lane + j, rows, weights, count, width, 0.0, s.column)
+            pivots[j] = eliminate(s, out, x_lane + j, count, 0.0, out, 0.0)
     if span == 0 or s.lost:
         root = s.start_root
         copy(s.start, mean, n)
