@@ -3,8 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from types import ModuleType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -44,7 +43,7 @@ _ARRAY = np.ndarray
 class Filter(Estimator):
     """An estimator of the state of a known model."""
 
-    _kernels: ClassVar[ModuleType]  # has the entry `act`
+    _kernels: Any  # the module with the entry `act`
     _memory: Memory
     _quick = False  # plain samples may go straight to the kernel
 

@@ -88,7 +88,7 @@ def _dimensions(sizes: Sizes) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _shape(sizes: Sizes) -> _Shape:
-    given = _dimensions(sizes) | dict.fromkeys(("stamp", "loaded_span", *_STALE), math.nan)
+    given: dict[str, Any] = _dimensions(sizes) | dict.fromkeys(("stamp", "loaded_span", *_STALE), math.nan)
     if sizes.nonlinear:
         given["backup"] = given["carried_size"] = int(Plan(FilterBlock, **given).places("valid")[0])
     plan = Plan(FilterBlock, **given)

@@ -51,7 +51,9 @@ class UserFunction:
             self.is_compiled = self._callee is not None
             if not self.is_compiled:
                 self._callee = _CALLBACK(self._call_back)
-        return self._callee.address if self.is_compiled else ctypes.cast(self._callee, ctypes.c_void_p).value
+        return (
+            ctypes.cast(self._callee.ctypes if self.is_compiled else self._callee, ctypes.c_void_p).value or 0
+        )
 
     def __call__(self, x: Array, given: Array) -> Array:
         """The result, flat, from Python. `given` is u, then y."""
@@ -121,7 +123,7 @@ def evaluated(name: str, function: Any, *arguments: Array) -> Array:
 
 
 def _floats_at(address: int, count: int) -> Array:
-    return np.frombuffer((ctypes.c_double * count).from_address(address)) if count else np.empty(0)
+    return np.asarray((ctypes.c_double * count).from_address(address)) if count else np.empty(0)
 
 
 def _compile(name: str, function: Any, sizes: tuple[int, ...]) -> Any:

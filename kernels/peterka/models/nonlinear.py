@@ -220,7 +220,8 @@ class ExtendedKalman(NonlinearFilter):
     _kernels = transforms
 
     def __init__(
-        self, f: Any, h: Any, Q: Any, R: Any, x0: Any, P0: Any, *, f_jacobian: Any = None, h_jacobian: Any = None,
+        self, f: Any, h: Any, Q: Any, R: Any, x0: Any, P0: Any, *,
+        f_jacobian: Any = None, h_jacobian: Any = None,
         inputs: Channels | None = None, outputs: Channels | None = None, states: Sequence[str] | None = None,
         valid: Any = None, sample_time: float | None = None, max_lateness: float | None = None,
         safeguards: bool = True, compiled: bool = True,
