@@ -64,7 +64,9 @@ class _HandTuned(JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
-                function.linkage = "internal"
+                # Its arguments may now be rearranged. Under its old name, the loader would hand it to
+                # the next entry that shares it, which would crash.
+                function.linkage, function.name = "internal", function.name + ".own"
                 if function.name.startswith("_ZN7peterka") and b"alwaysinline" not in b"".join(
                     function.attributes
                 ):
