@@ -1,0 +1,97 @@
+"""The manual is true: its code runs, its configs are valid and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+
+from daemons import ROLES, Daemon
+from peterkad import wire
+from peterkad.cli.check import check
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "examples" / "README.md"]
+FENCE = re.compile(r"^( *)```(\w*)[^\n]*\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
+NEEDS_DAEMON = "# needs a daemon"
+
+# `Client()` must reach the test's daemon too, so the defaults are changed before it is imported.
+RUNNER = """
+import sys
+from pathlib import Path
+from peterkad import wire
+
+assert "peterkad.client" not in sys.modules
+page, *endpoints = sys.argv[1:]
+if endpoints:
+    wire.SAMPLES, wire.ESTIMATES, wire.CONTROL = endpoints
+del sys.argv[1:]
+exec(compile(sys.stdin.buffer.read(), page, "exec"))
+
+from peterkad.cli.check import check
+
+for config in sorted(Path().glob("line-*.toml")):
+    check(config)
+"""
+
+
+def name(path):
+    return str(path.relative_to(ROOT))
+
+
+def blocks(page, language):
+    """Each block's text, by the number of lines before it."""
+    text = page.read_text(encoding="utf-8")
+    return {
+        text.count("\n", 0, found.start(3)): re.sub(f"(?m)^{found[1]}", "", found[3])
+        for found in FENCE.finditer(text)
+        if found[2] == language
+    }
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.strip().lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") or blocks(p, "toml")], ids=name)
+def test_a_page_s_code_runs_and_its_configs_are_valid(page, tmp_path):
+    """The configs are checked last, so that they may name files which the code writes."""
+    for line, config in blocks(page, "toml").items():
+        (tmp_path / f"line-{line}.toml").write_text(config, encoding="utf-8")
+    code, script = blocks(page, "python"), ""
+    for line, block in code.items():
+        script += "\n" * (line - script.count("\n")) + block  # a traceback then shows the page's lines
+    served = any(block.startswith(NEEDS_DAEMON) for block in code.values())
+    with Daemon(tmp_path) if served else nullcontext() as daemon:
+        endpoints = [getattr(daemon, role) for role in ROLES] if served else []
+        for role, endpoint in zip(ROLES, endpoints, strict=False):
+            script = script.replace(getattr(wire, role.upper()), endpoint)
+        command = [sys.executable, "-c", RUNNER, str(page), *endpoints]
+        done = subprocess.run(command, input=script.encode(), cwd=tmp_path, capture_output=True, timeout=900)
+    assert done.returncode == 0, done.stderr.decode()
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("config/*.toml")), ids=name)
+def test_a_ready_config_is_valid(config, capsys):
+    check(config)
+    assert "The config is valid" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_a_page_s_relative_links_resolve(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)", re.sub(r"`[^`\n]*`", "", prose(page))):
+        path, _, anchor = unquote(link).partition("#")
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and target.suffix == ".md" and anchor not in anchors(target)):
+            broken.append(link)
+    assert broken == []
