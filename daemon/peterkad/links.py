@@ -19,6 +19,8 @@ class Links:
     def __init__(self, credentials: Credentials | None = None) -> None:
         self._credentials = credentials
         self.context = zmq.Context()
+        # A daemon says nothing to a client that it does not admit.
+        self.hint = ", or it does not admit this key" if credentials else ", or it needs a key"
 
     def socket(self, kind: int, endpoint: str, **options: int) -> zmq.Socket:
         socket = self.context.socket(kind)
@@ -47,6 +49,7 @@ class Publisher:
         self._endpoint, self._timeout, self._patience = endpoint, timeout, patience
         options = {"xpub_nodrop": 1, "immediate": 1, "sndtimeo": 100, "linger": int(1000 * timeout)}
         self._socket = links.socket(zmq.XPUB, endpoint, **options)
+        self._hint = links.hint
         self._topics: set[bytes] = set()
         self._receipt = b""
         self._refusal: str | None = None
@@ -91,7 +94,7 @@ class Publisher:
         while not self._topics:
             if not self._read_notices(_milliseconds_until(end)):
                 self.unconfirmed = False
-                raise TimeoutError(f"no daemon takes samples at {self._endpoint}")
+                raise TimeoutError(f"no daemon takes samples at {self._endpoint}{self._hint}")
 
     def _read_notices(self, milliseconds: int) -> bool:
         if not (self._socket.poll(milliseconds) if milliseconds else self._has_notice()):
@@ -140,7 +143,7 @@ class Requester:
                 # A new socket can neither deliver this request later nor be handed its late reply.
                 if self._socket is None:
                     socket.close()
-        raise TimeoutError(f"no answer from a daemon at {self._endpoint} in {timeout:g} s")
+        raise TimeoutError(f"no answer from a daemon at {self._endpoint} in {timeout:g} s{self._links.hint}")
 
 
 class Subscription:
@@ -171,7 +174,7 @@ class Subscription:
         self.unreached = list(waiting.values())  # shards that are down join when they come up
         if len(waiting) == len(endpoints):
             self.close()
-            raise TimeoutError(f"no daemon publishes at {', '.join(endpoints)}")
+            raise TimeoutError(f"no daemon publishes at {', '.join(endpoints)}{links.hint}")
 
     def receive_with_topic(self, timeout: float | None = None) -> tuple[str, dict[str, Any]] | None:
         """The next message, or None after `timeout` seconds."""

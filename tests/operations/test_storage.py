@@ -1,0 +1,125 @@
+"""`save` and `load`."""
+
+import math
+import os
+import tracemalloc
+from zlib import crc32
+
+import msgpack
+import numpy as np
+import pandas as pd
+import pytest
+
+import peterka
+from operations.specimens import CASES, build, functions, outputs, samples
+
+
+@pytest.mark.parametrize(("name", "form"), CASES)
+def test_a_restored_model_goes_on_bit_for_bit(tmp_path, name, form):
+    unbroken, path = build(name, form), tmp_path / "model.state"
+    rows = samples(name, unbroken, 700)
+    expected, estimator, start = outputs(unbroken, rows), build(name, form), 0
+    for stop in (1, 7, 31, 47, 300, 500, 700):
+        shown = estimator.estimate().copy()
+        estimator.save(path)
+        estimator = peterka.load(path, **functions(name, form))
+        assert np.array_equal(estimator.estimate(), shown, equal_nan=True)
+        assert np.array_equal(outputs(estimator, rows[start:stop]), expected[start:stop], equal_nan=True), (
+            start
+        )
+        start = stop
+    assert np.isfinite(expected[-1, 0])
+
+
+def test_a_model_can_be_saved_between_observe_and_apply(tmp_path):
+    estimator = peterka.ARX(delay=0)
+    outputs(estimator, samples("arx", estimator, 40))
+    estimator.observe(0.3)
+    estimator.save(tmp_path / "model")
+    assert peterka.load(tmp_path / "model").apply(1.0) == estimator.apply(1.0)
+
+
+def test_arguments_may_be_arrays_frames_and_infinities(tmp_path):
+    estimator = peterka.ARX(
+        na=np.int64(1),
+        nb=1,
+        inputs=pd.Index(["gas"]),
+        prior_mean=pd.Series([0.8, 0.5, 0]),
+        prior_std=np.array([0.1, 0.1, 1], np.float32),
+        valid={"gas": (-math.inf, np.float64(3))},
+    )
+    estimator.save(tmp_path / "model")
+    rows = samples("arx", estimator, 50)
+    assert np.array_equal(
+        outputs(peterka.load(tmp_path / "model"), rows), outputs(estimator, rows), equal_nan=True
+    )
+
+
+def test_every_flipped_bit_and_every_truncation_is_noticed(tmp_path):
+    path = tmp_path / "model"
+    peterka.ARX(na=1, nb=1).save(path)
+    whole = path.read_bytes()
+    flipped = [whole[:k] + bytes([whole[k] ^ 1 << k % 8]) + whole[k + 1 :] for k in range(len(whole))]
+    for content in [*flipped, *(whole[:k] for k in range(len(whole))), whole + b"\0"]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=r"is damaged|not a Peterka state file"):
+            peterka.load(path)
+
+
+def test_a_failed_save_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    peterka.ARX(na=1).save(tmp_path / "model")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*model"):
+        peterka.ARX(na=2).save(tmp_path / "model")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    assert peterka.load(tmp_path / "model").arguments == {"na": 1}
+
+
+def forged(path, model, arguments, arrays=(), values=b"", version=1):
+    """A file made from the format's description alone."""
+    records = [
+        ["header", 0, 1],
+        ["model", model, msgpack.packb(arguments), [], b""],
+        ["layout", arrays],
+        ["stream", "", 0, 0, values, b""],
+    ]
+    body = b"".join(len(packed).to_bytes(4, "little") + packed for packed in map(msgpack.packb, records))
+    head = b"PETERKA\0" + version.to_bytes(4, "little")
+    head += crc32(head).to_bytes(4, "little")
+    path.write_bytes(head + body + len(body).to_bytes(8, "little") + crc32(body).to_bytes(4, "little"))
+    return path
+
+
+def test_the_format_is_as_documented(tmp_path):
+    estimator = peterka.ARX(na=1)
+    outputs(estimator, samples("arx", estimator, 40))
+    state = estimator.get_state()
+    arrays = [[name, array.dtype.str, array.shape] for name, array in state.items()]
+    path = forged(tmp_path / "file", "arx", {"na": 1}, arrays, b"".join(a.tobytes() for a in state.values()))
+    assert np.array_equal(peterka.load(path).theta, estimator.theta)
+    with pytest.raises(ValueError, match=r"format 2.*upgrade"):
+        peterka.load(forged(path, "arx", {}, version=2))
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "arrays"),
+    [
+        ("arx", {}, [["factor", "<f8", [2**31 - 1, 2**31 - 1]]]),
+        ("arx", {}, [["factor", "|O", []]]),
+        ("arx", {"na": 1000, "nb": 1000, "inputs": 1000, "outputs": 1000}, []),
+        ("os.system", {}, []),
+    ],
+)
+def test_a_file_cannot_ask_for_memory_or_code(tmp_path, model, arguments, arrays):
+    peterka.ARX()
+    path = forged(tmp_path / "file", model, arguments, arrays)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="file"):
+            peterka.load(path)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
