@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from peterka.flags import LATE, REASONS, STARVED, flag_words
-from peterka.models.base import Estimator, State
+from peterka.models.base import Estimator
 from peterkad import messages, wire
 from peterkad.events import Events
 from peterkad.messages import Block, Message, Sample, decode_plain
@@ -122,7 +122,7 @@ class Engine:
         model: str,
         arguments: Mapping[str, Any],
         sizes: Sizes,
-        state: State,
+        state: Mapping[str, Any],
         opening: Opening | None = None,
     ) -> Stream:
         """Carry on from what was learned under these arguments, or raise ValueError if that cannot be."""
@@ -170,7 +170,7 @@ class Engine:
             return
         if (new.model, new.arguments) != (old.model, old.arguments):
             stream.estimator = recipe.resume(
-                old.model, old.arguments, stream.sizes, stream.estimator.get_state()
+                old.model, old.arguments, stream.sizes, stream.estimator.state_to_save()
             )
         self.drop(stream.name)
         stream.follow(recipe)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import peterka
 from peterka.checks import Channels
 from peterka.models import model_class, model_name
-from peterka.models.base import Estimator, State
+from peterka.models.base import Estimator
 from peterkad.errors import UserError
 from peterkad.settings import Limits, Settings, StreamSettings, WarmStart, table_name
 
@@ -98,7 +98,9 @@ class Recipe:
         """About the size of an estimate on the wire."""
         return 9 * self._published(self.prototype(self.usual).estimator)
 
-    def resume(self, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: State) -> Estimator:
+    def resume(
+        self, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: Mapping[str, Any]
+    ) -> Estimator:
         """An estimator that carries on from what was learned under an earlier config, if that still holds."""
         if model != self.settings.model:
             raise ValueError(f"the model was {model} and is now {self.settings.model}")

@@ -15,6 +15,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from peterka.envelope import DamagedFile, open_body
+from peterka.flat import FlatState, Form, form_of
 
 MAX_ARGUMENT_BYTES = 16 << 20
 MAX_RECORD_BYTES = (1 << 32) - 1
@@ -70,7 +71,9 @@ class Saved(Struct, gc=False):
     values: bytes
     notes: bytes = b""
 
-    def state(self) -> dict[str, np.ndarray]:
+    def state(self) -> Mapping[str, np.ndarray]:
+        if form := _form(self.layout):
+            return FlatState(form, np.frombuffer(self.values, "<f8").copy())
         return {
             name: np.ndarray(shape, kind, self.values, start).copy()
             for name, kind, shape, start in _places(self.layout)[0]
@@ -83,6 +86,8 @@ _decode_lazily = msgspec.msgpack.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def packed(state: Mapping[str, np.ndarray]) -> tuple[Layout, bytes]:
+    if isinstance(state, FlatState):
+        return _flat_layout(state.form), state.flat.tobytes()
     arrays = state.values()
     form = tuple(state), tuple([each.dtype for each in arrays]), tuple([each.shape for each in arrays])
     return _layout(*form), b"".join([each.tobytes() for each in arrays])
@@ -92,6 +97,17 @@ def packed(state: Mapping[str, np.ndarray]) -> tuple[Layout, bytes]:
 def _layout(names: tuple[str, ...], kinds: tuple[np.dtype, ...], shapes: tuple[Shape, ...]) -> Layout:
     arrays = tuple(zip(names, [kind.str for kind in kinds], shapes, strict=True))
     return msgspec.convert(("layout", arrays), Layout)  # so that nothing is written that cannot be read
+
+
+@lru_cache(maxsize=1024)
+def _flat_layout(form: Form) -> Layout:
+    return Layout(tuple((name, "<f8", shape) for name, shape in form.shapes))
+
+
+@lru_cache(maxsize=1024)
+def _form(layout: Layout) -> Form | None:
+    all_floats = all(kind == "<f8" for _, kind, _ in layout.arrays)
+    return form_of(tuple((name, shape) for name, _, shape in layout.arrays)) if all_floats else None
 
 
 @lru_cache(maxsize=1024)

@@ -6,15 +6,18 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from peterka import envelope, records
+from peterka import allowance, envelope, records
 from peterka.models import model_class, model_name
 from peterka.models.base import Estimator
 from peterka.records import Model, Saved
 
+# The floats that a file's arguments may ask for: a small model's, and 16 for each one that the file holds.
+_SMALL_MODEL, _CELLS_PER_BYTE = 1 << 20, 2
+
 
 def save(estimator: Estimator, path: str | PathLike[str]) -> None:
     """Write an estimator to a file, which is replaced whole or not at all. Its functions are left out."""
-    saved = Saved("", model_of(estimator), *records.packed(estimator.get_state()))
+    saved = Saved("", model_of(estimator), *records.packed(estimator.state_to_save()))
     body = records.framed(records.Header()), records.Encoder()(saved)
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
@@ -33,7 +36,8 @@ def load(path: str | PathLike[str], stream: str | None = None, **functions: Call
     """
     saved = find(Path(path), stream)
     try:
-        estimator = _built(saved.model, functions)
+        with allowance.at_most(_SMALL_MODEL + _CELLS_PER_BYTE * len(saved.values)):
+            estimator = _built(saved.model, functions)
         restore(estimator, saved)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None

@@ -31,6 +31,20 @@ def test_a_restored_model_goes_on_bit_for_bit(tmp_path, name, form):
     assert np.isfinite(expected[-1, 0])
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("ARX", {"window": 100_000}),
+        ("ARX", {"na": 400}),
+        ("ARX", {"delay": 2000}),
+        ("Auto", {"inputs": 8, "outputs": 8}),
+    ],
+)
+def test_a_large_model_loads(tmp_path, name, arguments):
+    getattr(peterka, name)(**arguments).save(tmp_path / "model")
+    assert peterka.load(tmp_path / "model").arguments == arguments
+
+
 def test_a_model_can_be_saved_between_observe_and_apply(tmp_path):
     estimator = peterka.ARX(delay=0)
     outputs(estimator, samples("arx", estimator, 40))
@@ -110,11 +124,14 @@ def test_the_format_is_as_documented(tmp_path):
         ("arx", {}, [["factor", "<f8", [2**31 - 1, 2**31 - 1]]]),
         ("arx", {}, [["factor", "|O", []]]),
         ("arx", {"na": 1000, "nb": 1000, "inputs": 1000, "outputs": 1000}, []),
+        ("arx", {"window": 1_000_000}, []),
+        ("arx", {"na": 2000}, []),
+        ("auto", {"inputs": 30, "outputs": 30}, []),
         ("os.system", {}, []),
     ],
 )
 def test_a_file_cannot_ask_for_memory_or_code(tmp_path, model, arguments, arrays):
-    peterka.ARX()
+    peterka.ARX(), peterka.Auto()
     path = forged(tmp_path / "file", model, arguments, arrays)
     tracemalloc.start()
     try:

@@ -40,7 +40,7 @@ _decode_notes = msgspec.msgpack.Decoder(_Notes).decode
 def saved_form(stream: Stream, aside: bool = False) -> Saved:
     first_row = tuple(encode(each.content) for each in stream.opening.messages) if stream.opening else ()
     notes = encode(_Notes(stream.stamp, stream.counted_rows, first_row, aside))
-    state = records.packed(stream.estimator.get_state())
+    state = records.packed(stream.estimator.state_to_save())
     return Saved(stream.name, _model(stream.recipe, stream.sizes), *state, notes)
 
 

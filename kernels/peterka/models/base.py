@@ -262,6 +262,10 @@ class Estimator(ABC):
         waiting = {} if self._backlog is None else self._backlog.get_state()
         return {**self._get_state(), **waiting, "frozen": np.array(float(self.frozen))}
 
+    def state_to_save(self) -> Mapping[str, np.ndarray]:
+        """What `get_state` gives, in the form that this model is quickest at."""
+        return self.get_state()
+
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
         """Carry on from `get_state` of an estimator of the same structure; else change nothing."""
         own = self.get_state()

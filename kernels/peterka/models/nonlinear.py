@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from peterka import checks
+from peterka import allowance, checks
 from peterka.checks import Array, Channels
 from peterka.models.base import Estimator, State
 from peterka.models.filter import MAX_STATES, Filter, first_state, named, root_of
@@ -71,6 +71,7 @@ class NonlinearFilter(Filter):
         )
         if particles * (n + m) > MAX_FLOATS:
             raise ValueError(f"particles × (states + outputs) must be at most {MAX_FLOATS}")
+        allowance.check(particles * n)
         Q, R, P0 = checks.covariance("Q", Q, n), checks.covariance("R", R, m), checks.covariance("P0", P0, n)
         shapes = {"f": (n,), "h": (m,), "f_jacobian": (n, n), "h_jacobian": (m, n), "log_likelihood": ()}
         self._functions = {

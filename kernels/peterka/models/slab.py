@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from peterka.checks import Array
+from peterka.flat import FlatState, form_of
 from peterka.numerics.blocks import Plan
 from peterka.numerics.stream.channels import OPENING
 
@@ -24,6 +25,7 @@ class SavedFields:
                 places.append(own.ravel())
                 counts += range(start, start + own.size) if kind is np.int64 else []
                 start += own.size
+        self.form = form_of((*((name, shape) for name, (_, shape) in self._where.items()), ("frozen", ())))
         self._places, self._counts = np.concatenate(places), np.array(counts)
         self._count_places = self._places[self._counts]
         self._rings = np.r_[self._where["ring"][0], self._where["marks"][0]]
@@ -55,8 +57,8 @@ class SavedFields:
             raise ValueError(f"the state is damaged: one of {', '.join(self._limited)} is out of range")
         slab[:] = self._first
         slab[..., self._places] = flat
-        slab.view(np.int64)[..., self._count_places] = np.nan_to_num(flat.take(self._counts, -1)).clip(
-            0, 2.0**62
+        slab.view(np.int64)[..., self._count_places] = np.fmin(
+            np.fmax(flat.take(self._counts, -1), 0), 2.0**62
         )
 
     def split(self, flat: Array) -> dict[str, Array]:
@@ -66,6 +68,8 @@ class SavedFields:
         }
 
     def join(self, state: Mapping[str, Array], groups: tuple[int, ...] = ()) -> Array:
+        if isinstance(state, FlatState) and state.form is self.form:
+            return state.flat[:-1]
         return np.concatenate(
             [state[name].reshape(*groups, -1) for name in self._where], -1, dtype=np.float64
         )

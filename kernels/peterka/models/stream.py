@@ -1,15 +1,16 @@
 """What ARX, ARMAX, Auto and Regression share: a slab of state, and the calls that reach its kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from struct import Struct
 from struct import error as PackError
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
 from peterka.checks import Array, Rows
+from peterka.flat import FlatState
 from peterka.models.base import Estimator, Layout, State, places, prediction_layout
 from peterka.models.recursion import Recursion
 from peterka.models.slab import SavedFields
@@ -270,6 +271,19 @@ class StreamModel(Estimator):
     def _set_state(self, state: State) -> None:
         self._design.saved.write(self._slab, self._design.saved.join(state))
         self._ask(calls.REFRESH)
+
+    def state_to_save(self) -> Mapping[str, Array]:
+        if not self._direct:
+            return self.get_state()
+        saved = self._design.saved
+        return FlatState(saved.form, np.concatenate((saved.read(self._slab), (float(self.frozen),))))
+
+    def set_state(self, state: Mapping[str, Array]) -> None:
+        if self._direct and isinstance(state, FlatState) and state.form is self._design.saved.form:
+            self._set_state(cast(State, state))
+            self.frozen = bool(state.flat[-1])
+        else:
+            super().set_state(state)
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from peterka import checks
+from peterka import allowance, checks
 from peterka.flags import WARMUP
 from peterka.numerics.blocks import Packed, Plan, whole_chunks
 from peterka.numerics.clock import CLOCK_FIELDS, GIVEN, PERIOD
@@ -37,6 +37,7 @@ CONSTANT = Term("1")
 def check_size(cells: float) -> None:
     if cells > MAX_CELLS:
         raise ValueError(f"this model would take {cells / 2**27:.1f} GiB; the limit is {MAX_CELLS / 2**27:g}")
+    allowance.check(cells)
 
 
 def noise_prior(noise_std: Any, noise_dof: Any) -> tuple[float, float]:
