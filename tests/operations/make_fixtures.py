@@ -13,7 +13,7 @@ import numpy as np
 
 from daemons import Daemon
 from operations.plants import ARX
-from operations.specimens import MODEL_NAMES, build, outputs, samples
+from operations.specimens import MODEL_NAMES, build, outputs, predictions, samples
 
 FOLDER = Path(__file__).parent / "format1"
 LEARNED, FURTHER = 500, 20
@@ -21,7 +21,7 @@ LEARNED, FURTHER = 500, 20
 
 def write_continuation(name, estimator, rows):
     u, y, t = zip(*rows, strict=True)
-    np.savez_compressed(FOLDER / f"{name}.npz", u=u, y=y, t=t, pred=outputs(estimator, rows)[:, 0])
+    np.savez_compressed(FOLDER / f"{name}.npz", u=u, y=y, t=t, pred=predictions(estimator, rows))
 
 
 def main():

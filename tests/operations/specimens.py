@@ -79,9 +79,13 @@ def samples(name, estimator, rows):
 
 
 def outputs(estimator, rows):
-    """Everything that the estimator shows after each row, as one array."""
+    """Everything that the estimator shows after each row, the prediction first. NaN is None."""
     shown = []
     for u, y, t in rows:
         estimator.step(u, y, t=t)
-        shown.append([*estimator.estimate(), estimator.flag_bits])
-    return np.array(shown)
+        shown.append([*(x if x == x else None for x in estimator.estimate().tolist()), estimator.flag_bits])
+    return shown
+
+
+def predictions(estimator, rows):
+    return np.array([shown[0] for shown in outputs(estimator, rows)], float)

@@ -9,7 +9,7 @@ import peterka
 from daemons import Daemon
 from operations.make_fixtures import FOLDER
 from operations.plants import ARX
-from operations.specimens import MODEL_NAMES, functions, outputs
+from operations.specimens import MODEL_NAMES, functions, predictions
 
 
 def continuation(name):
@@ -22,7 +22,7 @@ def test_a_saved_model_goes_on_as_it_did(name):
     rows, expected = continuation(name)
     estimator = peterka.load(FOLDER / f"{name}.state", **functions(name))
     assert np.isfinite(expected).any()
-    np.testing.assert_allclose(outputs(estimator, rows)[:, 0], expected, rtol=1e-7)
+    np.testing.assert_allclose(predictions(estimator, rows), expected, rtol=1e-7)
 
 
 def test_a_daemon_resumes_its_checkpoint(tmp_path):

@@ -24,11 +24,11 @@ def test_a_restored_model_goes_on_bit_for_bit(tmp_path, name, form):
         estimator.save(path)
         estimator = peterka.load(path, **functions(name, form))
         assert np.array_equal(estimator.estimate(), shown, equal_nan=True)
-        assert np.array_equal(outputs(estimator, rows[start:stop]), expected[start:stop], equal_nan=True), (
+        assert outputs(estimator, rows[start:stop]) == expected[start:stop], (
             start
         )
         start = stop
-    assert np.isfinite(expected[-1, 0])
+    assert expected[-1][0] is not None
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,7 @@ def test_arguments_may_be_arrays_frames_and_infinities(tmp_path):
     )
     estimator.save(tmp_path / "model")
     rows = samples("arx", estimator, 50)
-    assert np.array_equal(
-        outputs(peterka.load(tmp_path / "model"), rows), outputs(estimator, rows), equal_nan=True
-    )
+    assert outputs(peterka.load(tmp_path / "model"), rows) == outputs(estimator, rows)
 
 
 def test_every_flipped_bit_and_every_truncation_is_noticed(tmp_path):
