@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 REF ?= HEAD
 
-.PHONY: demo test lint soak bench bench-guard quality k8s
+.PHONY: demo test lint soak bench bench-guard quality k8s fixtures
 
 demo: .venv/has-base
 	$(BIN)/peterka demo
@@ -31,6 +31,9 @@ quality: .venv/has-bench
 
 k8s: .venv/has-base
 	bash tests/operations/check_kubernetes.sh
+
+fixtures: .venv/has-test
+	PYTHONPATH=tests $(BIN)/python -m operations.make_fixtures
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ from statistics import median
 
 import numpy as np
 import pytest
+
 import serving
 from serving import EIGHT_PARAMETERS, ours, resident_bytes
 

@@ -75,7 +75,7 @@ class Mutator(random.Random):
             value = self.value(value)
         return self.bytes(msgpack.packb(value)) if self.random() < 0.3 else msgpack.packb(value)
 
-    def sample(self, t):
+    def message(self, t):
         u, y, column = self.choice([-1, 1]), self.gauss(0, 1), np.arange(t, t + 3.0).tobytes()
         return self.choice(
             [
@@ -131,7 +131,7 @@ def samples(chance, cases):
         name = chance.choice([*TABLES, f"new{chance.randrange(300)}"])
         if chance.random() < 0.01:
             engine.drop(name)
-        frames = [name.encode(), chance.packed(chance.sample(case // 8))]
+        frames = [name.encode(), chance.packed(chance.message(case // 8))]
         if chance.random() < 0.05:
             frames = chance.choice(
                 [frames[:1], frames * 2, [chance.bytes(frames[0]), frames[1]], frames[::-1]]
@@ -152,7 +152,7 @@ def requests(chance, cases):
             "op": chance.choice(["step"] * 12 + list(control.ops)),
             "stream": chance.choice(list(TABLES)),
         }
-        request |= chance.sample(case // 8) | chance.choice([{}, {}, {"plan": [1, 0]}, {"u": [[1], [0]]}])
+        request |= chance.message(case // 8) | chance.choice([{}, {}, {"plan": [1, 0]}, {"u": [[1], [0]]}])
         control.answer([[b"client", b"", chance.packed(request)]])
         ((*route, reply),) = control.replies.drain()
         reply = msgpack.unpackb(reply)
@@ -172,9 +172,9 @@ def configs(chance, cases):
         tables = {"daemon": daemon, "limits": {"nesting": 9}, "security": {"key": "k", "feed": ["f"]}}
         if chance.random() < 0.5:
             tables, table = chance.value(tables, [{}, *PLAIN]), {"model": "arx"}
-        text = config(
-            (tables if isinstance(tables, dict) else {}) | {"streams": {"a*": chance.value(table, PLAIN)}}
-        )
+        else:
+            table = chance.value(table, PLAIN)
+        text = config((tables if isinstance(tables, dict) else {}) | {"streams": {"a*": table}})
         if chance.random() < 0.4:
             text = chance.bytes(text.encode(), fragments).decode(errors="replace")
         try:

@@ -42,7 +42,7 @@ FORMS = {
     "armax": [{}, {"C": [1, 0.3]}],
     "regression": [{"inputs": 3}],
     "fleet": [{"members": 3}],
-    "kalman": [LINEAR | NOISES, LINEAR | NOISES | {"noise_dof": 5, "max_lateness": 5}],
+    "kalman": [LINEAR | NOISES, LINEAR | NOISES | {"max_lateness": 5}, LINEAR | {"K": [[0.5], [0.1]]}],
     "extended_kalman": [NONLINEAR],
     "unscented_kalman": [NONLINEAR],
     "particle_filter": [NONLINEAR | {"particles": 50, "seed": 1}],

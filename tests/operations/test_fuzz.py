@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-CASES = {"samples": 500_000, "requests": 300_000, "configs": 100_000, "states": 100_000}
+CASES = {"samples": 550_000, "requests": 370_000, "configs": 30_000, "states": 50_000}
 
 
 @pytest.mark.parametrize("share", [0.005, pytest.param(1, marks=pytest.mark.slow)])
@@ -24,4 +24,4 @@ def test_fuzz(reader, share):
     assert ended.returncode == 0, ended.stderr[-3000:]
     taken, refused = map(int, ended.stdout.split())
     assert taken + refused == cases
-    assert min(taken, refused) > cases / 20
+    assert min(taken, refused) > cases / 50

@@ -24,9 +24,7 @@ def test_a_restored_model_goes_on_bit_for_bit(tmp_path, name, form):
         estimator.save(path)
         estimator = peterka.load(path, **functions(name, form))
         assert np.array_equal(estimator.estimate(), shown, equal_nan=True)
-        assert outputs(estimator, rows[start:stop]) == expected[start:stop], (
-            start
-        )
+        assert outputs(estimator, rows[start:stop]) == expected[start:stop], start
         start = stop
     assert expected[-1][0] is not None
 
