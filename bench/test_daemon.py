@@ -132,9 +132,11 @@ def plot(delays, path):
     figure.savefig(path, dpi=110)
 
 
-def test_control_step(ratio):
+def test_control_step(tmp_path, ratio):
+    """Nobody subscribes here, just as the echo publishes nothing."""
+
     def trips(endpoint):
-        socket = load.daemon.socket(zmq.REQ, endpoint)
+        socket = daemon.socket(zmq.REQ, endpoint)
 
         def trip(payload):
             socket.send(payload)
@@ -146,8 +148,8 @@ def test_control_step(ratio):
         return plant.samples(rows, op="step", stream="loop")
 
     plant = serving.Plant()
-    with ours() as load:
-        step, steps = trips(load.daemon.control)
+    with Daemon(tmp_path, EIGHT_PARAMETERS, "--no-state") as daemon:
+        step, steps = trips(daemon.control)
         reply = [step(request) for request in requests(100)][-1]
         assert msgpack.unpackb(reply)["seq"] == 100
         echo = sys.executable, serving.PEERS / "router_echo.py", serving.ANY_PORT, len(reply)
@@ -155,7 +157,7 @@ def test_control_step(ratio):
             _, echoes = trips(endpoint)
             mine, theirs = in_turns(steps, echoes)
             ratio("control step at 1 kHz", mine, "a pyzmq ROUTER echo", theirs, within=1.3)
-            with on_one_core(load.pid, pid):
+            with on_one_core(daemon.process.pid, pid):
                 mine, theirs = in_turns(steps, echoes)
             ratio("control step at 1 kHz, one core", mine, "a pyzmq ROUTER echo", theirs, within=1.3)
 
@@ -165,7 +167,7 @@ def test_many_streams(ratio, figure):
     with ours() as many, ours() as few:
         many.flood(many.plant.samples(20_000))  # the queues reach their size
         before = resident_bytes(many.pid)
-        warm_up = many.plant.samples(40)
+        warm_up = many.plant.blocks(1, rows=40)
         many.flood(warm_up, topics[:10_000])
         used = (resident_bytes(many.pid) - before) / 10_000
         figure("daemon memory per stream at 10,000 streams", used / 1000, "kB", at_most=8)
@@ -174,6 +176,25 @@ def test_many_streams(ratio, figure):
         at_many = lambda: many.flood([next(steady)], topics) / len(topics)  # noqa: E731
         mine, at_few = in_turns(at_many, per_sample(few, 5000, topics[:10]), rounds=5)
     ratio("daemon cost per sample at 100,000 streams", mine, "at 10 streams", at_few, within=2)
+
+
+def test_overload(figure):
+    """A publisher that never waits sends large blocks as fast as it can, and a subscriber never reads."""
+    with ours() as load:
+        daemon, [block] = load.daemon, load.plant.blocks(1, rows=10_000)
+        daemon.subscriber(rcvhwm=1)
+        flood = daemon.socket(zmq.XPUB, daemon.samples, sndhwm=10)
+        flood.recv()
+        before, waits, end = resident_bytes(load.pid), [], time.monotonic() + 10
+        while time.monotonic() < end:
+            for _ in range(20):
+                flood.send_multipart([b"flood", block], copy=False)
+            asked = time.perf_counter()
+            assert daemon.ask(op="status")["ok"]
+            waits.append(time.perf_counter() - asked)
+        grown = resident_bytes(load.pid) - before
+    figure("control round trip under overload, p99", 1e3 * np.percentile(waits, 99), "ms", at_most=100)
+    figure("memory growth under overload", grown / 1e6, "MB", at_most=400)
 
 
 def test_start(tmp_path, ratio):

@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 
 import msgpack
@@ -12,7 +14,7 @@ import zmq
 from numpy.testing import assert_array_equal
 
 import peterka
-from daemons import Daemon, wait_until
+from daemons import ROLES, Daemon, wait_until
 from daemons import peterka as command
 from peterkad.settings import DEFAULT_MODEL
 
@@ -149,6 +151,20 @@ def test_the_default_daemon_serves_without_compiling_and_stops_cleanly(tmp_path,
         assert "without a config" in daemon.ask(op="reload")["error"]
         assert daemon.stop(number) == 0
         assert "compiling" not in daemon.log().partition("ready")[2]
+
+
+def test_a_signal_stops_a_daemon_that_is_still_loading(tmp_path):
+    (tmp_path / "endless.py").write_text(
+        f"import time\nopen(r'{tmp_path}/began', 'w').close()\ntime.sleep(600)"
+    )
+    (tmp_path / "c.toml").write_text('[streams.s]\nmodel = "extended_kalman"\nf = "endless:f"')
+    endpoints = [word for role in ROLES for word in (f"--{role}", "tcp://127.0.0.1:*")]
+    with subprocess.Popen(
+        [sys.executable, "-m", "peterkad", "run", tmp_path / "c.toml", *endpoints]
+    ) as process:
+        wait_until((tmp_path / "began").exists)
+        process.terminate()
+    assert process.returncode == 0
 
 
 def test_endpoints_that_cannot_be_used_get_one_line(tmp_path):

@@ -1,6 +1,7 @@
 """`peterka run`."""
 
 import logging
+import os
 import re
 import signal
 import sys
@@ -42,7 +43,8 @@ def run(
     Example: peterka run plant.toml --samples ipc:///tmp/samples
     """
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: sys.exit(0))  # until the loop takes over
+        # Until the loop takes over there is nothing to save, and the compiler may swallow an exception.
+        signal.signal(number, lambda *_: os._exit(0))
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     from peterkad.monitoring.json_log import log_as_json
