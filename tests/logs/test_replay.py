@@ -170,6 +170,15 @@ def test_a_pipe_in_and_a_pipe_out(plant):
     assert done.stderr.startswith("standard input: utf-8, comma-separated, header, data from line 2; t =")
 
 
+def test_a_reader_that_leaves_early_causes_no_traceback(tmp_path, plant):
+    plant(20_000).to_csv(tmp_path / "log.csv")
+    words = [sys.executable, "-m", "peterkad", "replay", tmp_path / "log.csv", *ARX, "--out", "-"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline().startswith(b"t,y,")
+        process.stdout.close()
+        assert b"Traceback" not in process.stderr.read()
+
+
 @pytest.mark.parametrize(
     ("flags", "config", "cause"),
     [

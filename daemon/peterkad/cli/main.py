@@ -8,6 +8,7 @@ from importlib import import_module
 import typer
 
 from peterkad.errors import UserError
+from peterkad.logs.cells import plain
 
 # Each is a function in the module of the same name, which imports what is slow only when it runs.
 COMMANDS = ("demo", "run", "replay", "feed", "watch", "record", "ctl", "check", "keygen", "reshard")
@@ -26,7 +27,15 @@ def main() -> None:
     try:
         app(prog_name="peterka")
     except UserError as error:
-        # A message may quote a file, whose control characters must not reach the terminal.
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(error))
-        print(f"peterka: {text}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        _fail(
+            f"{error.filename}: {error.strerror}" if error.filename else str(error),
+            2 if error.filename else 1,
+        )
+
+
+def _fail(message: str, status: int) -> None:
+    # A message may quote a file, whose control characters must not reach the terminal.
+    print("peterka:", "\n".join(map(plain, message.split("\n"))), file=sys.stderr)
+    sys.exit(status)

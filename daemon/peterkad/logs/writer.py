@@ -70,4 +70,5 @@ def write_header(file: IO[bytes], names: Sequence[str]) -> None:
 def write_rows(file: IO[bytes], columns: Sequence[np.ndarray]) -> None:
     """With the digits that read back exactly. What is not finite is an empty cell."""
     frame = pl.DataFrame({str(k): column for k, column in enumerate(columns)})
-    frame.select(pl.when(pl.all().is_finite()).then(pl.all())).write_csv(file, include_header=False)
+    text = frame.select(pl.when(pl.all().is_finite()).then(pl.all())).write_csv(include_header=False)
+    file.write(text.encode())  # polars' own errors would not say which OS error it was
