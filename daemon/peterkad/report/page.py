@@ -55,6 +55,7 @@ def render(log: Log, estimator: Estimator, scores: Scores, outline: Outline, con
         parameters=rows,
         paths={key: by_path(key) for key in ("gain", "gain_std", "time_constant", "dead_time")},
         config=config,
+        omitted=model.get("omitted"),
         most_rows=_MOST_ROWS,
         most_drawn=figures.MOST_PARAMETERS,
     )

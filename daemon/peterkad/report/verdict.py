@@ -15,7 +15,7 @@ from peterkad.settings import StreamSettings, table_name
 _FEWEST = 30
 _MOST_PRINTED = 20
 _FLAG_NOTES = {
-    "change": "The plant seems to have changed at {rows}; older data counted for little after that.",
+    "change": "A change of the plant was flagged in {rows}; older data counted for little after that.",
     "outlier": "There are outliers in {rows}; they are left out of the errors quoted here.",
     "stuck": "An output was stuck in {rows}.",
     "unexcited": "The inputs moved too little to tell all parameters apart in {rows}.",
