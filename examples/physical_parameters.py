@@ -53,4 +53,7 @@ def main(control="tcp://127.0.0.1:5712"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    try:
+        main(*sys.argv[1:2])
+    except (TimeoutError, ValueError) as error:
+        sys.exit(f"{error}; this example needs `peterka run config/regression.toml`")

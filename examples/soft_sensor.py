@@ -49,7 +49,10 @@ def main(control="tcp://127.0.0.1:5712"):
             estimate = client.apply(STREAM, sensors, t=60 * minute)
             shown.append([estimate[key][0] for key in ("pred", "lo", "hi")])
             held.append(last_lab)
-        learned = dict(zip(client.get(STREAM)["names"], estimate["theta"][0], strict=True))
+        stream = client.get(STREAM)
+    if stream["model"] != "arx":
+        raise ValueError(f"the daemon gave the stream the model {stream['model']}")
+    learned = dict(zip(stream["names"], stream["theta"][0], strict=True))
 
     # Each minute's estimate is of the next minute.
     truth = np.array(truth[FIRST_SCORED + 1 :])
@@ -64,4 +67,7 @@ def main(control="tcp://127.0.0.1:5712"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:2])
+    try:
+        main(*sys.argv[1:2])
+    except (TimeoutError, ValueError) as error:
+        sys.exit(f"{error}; this example needs `peterka run config/arx.toml`")

@@ -10,6 +10,7 @@ import { Subscriber, XPublisher } from "zeromq";
 const STREAM = "node.example";
 const SAMPLES = 1000;
 const SCORED = 500;
+const PERIOD = 1e-4; // seconds
 const [samplesAt = "tcp://127.0.0.1:5710", estimatesAt = "tcp://127.0.0.1:5711"] = process.argv.slice(2);
 
 const patience = { receiveTimeout: 10_000, linger: 0 };
@@ -43,7 +44,7 @@ async function main() {
   let inside = 0;
   for (let k = 0; k < SAMPLES; k++) {
     const u = Math.random() < 0.5 ? -1 : 1;
-    await samples.send([STREAM, encode({ t: start + k / 100, u, y })]);
+    await samples.send([STREAM, encode({ t: start + k * PERIOD, u, y })]);
     const { pred, lo, hi } = await nextEstimate(); // of the next y; null while the model cannot say
     y = 0.8 * y + 0.5 * u + 0.2 * (Math.random() + Math.random() + Math.random() - 1.5); // the plant
     if (k >= SAMPLES - SCORED) {

@@ -4,6 +4,7 @@ import re
 import runpy
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,18 @@ def test_the_stage_s_parameters_are_found_and_a_second_run_starts_afresh(tmp_pat
         found, again = (example["main"](daemon.control) for _ in range(2))
     assert found == pytest.approx(example["TRUE"], rel=0.01)
     assert again == found
+
+
+def test_an_example_names_its_config_when_the_daemon_has_another(tmp_path):
+    with Daemon(tmp_path, None, "--no-state") as daemon:
+        for example, config in (
+            ("soft_sensor.py", "arx.toml"),
+            ("physical_parameters.py", "regression.toml"),
+        ):
+            done = run(sys.executable, EXAMPLES / example, daemon.control)
+            assert done.returncode == 1
+            assert config in done.stderr
+            assert "Traceback" not in done.stderr
 
 
 def test_the_c_controller_tracks_as_closely_as_the_noise_allows(tmp_path):
