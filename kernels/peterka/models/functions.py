@@ -51,9 +51,8 @@ class UserFunction:
             self.is_compiled = self._callee is not None
             if not self.is_compiled:
                 self._callee = _CALLBACK(self._call_back)
-        return (
-            ctypes.cast(self._callee.ctypes if self.is_compiled else self._callee, ctypes.c_void_p).value or 0
-        )
+        pointer = self._callee.ctypes if self.is_compiled else self._callee
+        return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
     def __call__(self, x: Array, given: Array) -> Array:
         """The result, flat, from Python. `given` is u, then y."""

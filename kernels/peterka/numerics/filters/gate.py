@@ -32,6 +32,7 @@ LOG_2PI = math.log(2 * math.pi)
 RESOLUTION = 1e-12  # of a value: errors below it are rounding
 _OUTLIER, _SUSPECT, _CLIP = 5.0**2, 3.0**2, 4.0**2  # squared deviations
 _JUMP = 4  # this many outliers in a row are the plant, not the sensor
+_GROWTH = 4  # times the error before
 _LEVEL_RATE, _CORRELATION_RATE, _HABIT_MEMORY = 0.03, 0.005, 0.998
 _TOO_CORRELATED = 0.3  # six deviations of that mean for white errors
 _NO_CHANCE = 1e-5
@@ -92,7 +93,9 @@ def _verdict(gate: Any, y: float, z: float, is_open: bool) -> int:
         gate[LEVEL] += _LEVEL_RATE * (min(square, _CLIP * usual) - gate[LEVEL])
         gate[LEVEL] = min(max(gate[LEVEL], 1e-6), 1e200)
     before, gate[LAST_ERROR] = gate[LAST_ERROR], z
-    if outlier or continued:
+    # A fault of the sensor comes out of the blue; an error that has built up is the plant on the move.
+    built_up = gate[OUTLIERS] == 0 and z * before > 0 and square < _GROWTH**2 * before * before
+    if (outlier or continued) and not built_up:
         gate[OUTLIERS] += 1
         if gate[OUTLIERS] < _JUMP and not is_open:
             return OUTLIER
