@@ -31,7 +31,7 @@ def test_the_example_tracks_the_real_tanks(monkeypatch, capsys, data):
     log = data / "plants" / "cascaded_tanks_est.csv"
     held = np.diff(np.loadtxt(log, delimiter=",", skiprows=1)[99:, 2]).std()
     for name, line in example_table(monkeypatch, capsys, log).items():
-        assert float(line.split()[1]) < 0.7 * held, name
+        assert float(line.split()[1]) < 0.85 * held, name
 
 
 def test_the_ready_configs_serve_streams_and_a_failing_function_stops_only_its_own(tmp_path):

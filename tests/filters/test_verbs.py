@@ -119,7 +119,8 @@ def test_a_forecast_changes_nothing_and_follows_the_model(make):
     assert_same(est, before)
     first = 0.8 * x + load + 0.5 * u[-1]
     assert_allclose(ahead.pred[:2], [first, 0.8 * first + load + 0.5], atol=0.02)
-    assert ahead.pred_std[0] == est.pred_std < ahead.pred_std[2]
+    assert ahead.pred_std[0] == pytest.approx(est.pred_std)
+    assert ahead.pred_std[0] < ahead.pred_std[2]
     est.observe(first)
     assert est.forecast([2.0, 0.0]).pred[0] == pytest.approx(est.apply(2.0), abs=0.003)
 

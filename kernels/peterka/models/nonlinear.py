@@ -37,6 +37,7 @@ class NonlinearFilter(Filter):
 
     code_arguments: ClassVar[tuple[str, ...]] = ("f", "h")
     _inputs_open = False  # the number of inputs is a guess, until the first u shows it
+    _input_seen = False
     _preview: Memory | None = None
 
     def _build(
@@ -181,8 +182,9 @@ class NonlinearFilter(Filter):
 
     def _take_inputs(self, inputs: Channels) -> None:
         """Change the guess, if the functions allow it. It stands once a sample with it has been taken."""
-        if inputs == len(self.inputs):
-            self._inputs_open = self._memory.number("samples") == 0
+        self._inputs_open = not (self._input_seen and self._memory.number("samples") > 0)
+        self._input_seen = True
+        if inputs == len(self.inputs) or not self._inputs_open:
             return
         if self._backlog is not None and self._memory.number("samples") + self._memory.number("phase") > 0:
             return
@@ -192,7 +194,7 @@ class NonlinearFilter(Filter):
             state["state"] = np.append(state["state"][: len(self._names)], held)
             state["now"] = np.append(held, state["now"][len(self.inputs) :])
             twin._set_state(state)
-            twin.frozen, twin._inputs_open = self.frozen, True
+            twin.frozen, twin._inputs_open, twin._input_seen = self.frozen, True, True
             self.__dict__ = twin.__dict__
 
     @classmethod
