@@ -45,7 +45,7 @@ from peterka.numerics.jit import entry, inline, kernel
 LEAST_SHARE, HAS_CONSTANTS = range(2)  # in `tuning`
 _ADVANCE, _JUMP, _PULL, _PURPOSES = range(4)  # each sample has a random stream for each
 _FEW, _SURPRISE = 5, 3  # effective particles; deviations
-_JITTER = 0.2  # of the posterior's deviation
+_JITTER = 0.6  # of the posterior's deviation; with much less, a constant ends up far too certain
 _LONGEST = 100  # the periods of a gap that are simulated
 
 
