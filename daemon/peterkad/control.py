@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from msgspec import UNSET, Struct
 
 from peterka.models import model_name
-from peterka.models.base import Estimator
 from peterkad import messages
 from peterkad.engine import Engine
 from peterkad.errors import UserError
@@ -135,11 +134,11 @@ class Control:
         elif stream and stream.opening is None and plan is None and message is None:
             estimate = engine.outbox.reply(engine.learn(stream, sample, stamp))
         else:
-            # A plan is tried first, so that a bad one refuses the sample too.
-            check = None if plan is None else lambda model: model.forecast(plan)
-            estimate = engine.accept(name, message or Message(sample, stamp, len(encode(sample))), check)
+            estimate = engine.accept(name, message or Message(sample, stamp, len(encode(sample))), plan)
         stream = engine.streams[name]
-        reply = estimate if plan is None else extended(estimate, {"plan": _ahead(stream.estimator, plan)})
+        reply = (
+            estimate if plan is None else extended(estimate, {"plan": stream.forecast(plan, stream.opening)})
+        )
         stream.last_step = stamp, sample, estimate, plan, reply
         if message or plan is not None or name in self._kept:
             self._count_kept(name, len(reply) + (message.size if message else 0))
@@ -171,11 +170,11 @@ class Control:
         return extended(estimate, plain(about))
 
     def _forecast(self, request: Request) -> bytes:
-        estimator, planned = self._stream(request).estimator, messages.decode_planned(request.payload)
+        stream, planned = self._stream(request), messages.decode_planned(request.payload)
         plan = next((each for each in (planned.u, request.plan, planned.steps) if each is not None), None)
         if plan is None:
             raise ValueError("forecast needs u, the planned inputs, or steps, for inputs that are held")
-        return encode(_OK | _ahead(estimator, plan))
+        return encode(_OK | stream.forecast(plan, stream.opening))
 
     def _change(self, request: Request, kind: str, change: Callable[[Stream], None]) -> dict[str, Any]:
         stream = self._stream(request)
@@ -204,11 +203,3 @@ def _is_retry(last: Any, sample: Any) -> bool:
         if old is not new and (old is UNSET or new is UNSET or encode(old) != encode(new)):
             return False
     return True
-
-
-def _ahead(estimator: Estimator, plan: Any) -> dict[str, Any]:
-    ahead = estimator.forecast(plan)
-    rows = len(ahead.pred)
-    return {
-        key: plain(getattr(ahead, key).reshape(rows, -1)) for key in ("pred", "pred_std", "lo", "hi", "dof")
-    }

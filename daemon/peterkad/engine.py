@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from peterka.flags import LATE, REASONS, STARVED, flag_words
-from peterka.models.base import Estimator
 from peterkad import messages, wire
 from peterkad.events import Events
 from peterkad.messages import Block, Message, Sample, decode_plain
@@ -80,16 +79,16 @@ class Engine:
         self.estimates += 1
         return start
 
-    def accept(self, name: str, message: Message, check: Callable[[Estimator], Any] | None = None) -> bytes:
-        """Take any message, for a new stream too, and return the reply. `check` may refuse it first."""
+    def accept(self, name: str, message: Message, plan: Any = None) -> bytes:
+        """Take any message, for a new stream too, and return the reply. A bad `plan` refuses it too."""
         known = self.streams.get(name)
         opening = Opening() if known is None else known.opening
         recipe = self.recipe(name) if known is None else known.recipe
         opening = opening and opening.with_message(message, recipe)
         stream = known if opening is None else self._sized(name, recipe, opening, known)
         assert stream is not None
-        if check:
-            check(stream.estimator)
+        if plan is not None:
+            stream.forecast(plan, opening)
         if recipe.settings.warm_start and opening and len(opening.messages) == 1:
             stream.begin_at(messages.first_stamp(message))
         content = message.content
@@ -219,11 +218,7 @@ class Engine:
         stream = Stream(name, recipe, sizes, estimator.copy(), next(self._epochs))
         if known:
             stream.seq, stream.estimator.frozen = known.seq, known.estimator.frozen
-        for earlier in opening.messages[:-1]:
-            if isinstance(earlier.content, Block):
-                stream.run(earlier)
-            else:
-                stream.take(earlier.content)
+        stream.retake(opening.messages[:-1])
         return stream
 
     def _install(self, stream: Stream) -> None:

@@ -1,5 +1,6 @@
 """One stream: its estimator, and how its estimates are written."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from msgspec import UNSET, Struct
 from peterka.flags import LATE, flag_words
 from peterka.models.base import Estimator
 from peterkad import wire
-from peterkad.messages import Block, Message, Sample, whole_rows
+from peterkad.messages import Block, Message, Sample, channels_of, whole_rows
 from peterkad.opening import Opening
 from peterkad.outbox import Outbox, encode, plain, template_for
 from peterkad.recipes import Recipe, Sizes
@@ -82,6 +83,24 @@ class Stream:
         if message.binary:
             return trace.flags, {"pred": pred, "pred_std": pred_std, "flags": trace.flags.tobytes()}
         return trace.flags, plain({"pred": pred, "pred_std": pred_std, "flags": trace.flags.tolist()})
+
+    def retake(self, earlier: Iterable[Message]) -> None:
+        for message in earlier:
+            if isinstance(message.content, Block):
+                self.run(message)
+            else:
+                self.take(message.content)
+
+    def forecast(self, plan: Any, opening: Opening | None) -> dict[str, Any]:
+        """As the wire carries it. A controller plans before its first u has shown how many inputs it has."""
+        stream = self
+        if opening and opening.inputs is None and isinstance(plan, list) and not self.estimator.inputs:
+            sizes = channels_of(plan, block=True) or 0, self.sizes[1]
+            stream = Stream(self.name, self.recipe, sizes, self.recipe.prototype(sizes).estimator.copy(), 0)
+            stream.retake(opening.messages)
+        ahead = stream.estimator.forecast(plan)
+        keys = "pred", "pred_std", "lo", "hi", "dof"
+        return {key: plain(getattr(ahead, key).reshape(len(ahead.pred), -1)) for key in keys}
 
     def write(self, outbox: Outbox, now: float, trace: dict[str, Any] | None = None) -> None:
         """Add the current estimate to an outbox."""

@@ -35,6 +35,15 @@ def test_observe_plan_and_apply_as_in_python(trained):
     assert_array_equal(service.ask("forecast", steps=4)["pred"], reference.forecast(4).pred[:, None])
 
 
+@pytest.mark.parametrize("u", [1, [1, 2], {"valve": 1, "fan": 2}])
+def test_a_controller_can_plan_before_its_first_input(serve, u):
+    service = serve()
+    for t in range(3):
+        assert len(service.ask("step", t=t, y=1, plan=[u] * 4)["plan"]["pred"]) == 4
+        assert len(service.ask("forecast", u=[u] * 2)["pred"]) == 2
+        assert "late" not in service.ask("step", t=t, u=u)["flags"]
+
+
 def test_a_retry_gets_the_same_reply_and_is_learned_once(trained):
     service, reference = trained
     first = service.ask("step", t=300, u=1, y=0.5, plan=[1])
