@@ -15,6 +15,7 @@ from daemons import Daemon
 from daemons import peterka as command
 from peterkad.cli.board import Board
 from peterkad.errors import ServiceError
+from peterkad.keys import create_pair
 from peterkad.logs.recorder import Recorder
 
 CONFIG = """
@@ -153,3 +154,23 @@ def test_the_board_shows_rates_losses_and_trouble_first():
     assert lines[1].startswith("no word from the daemon")
     assert lines[4].split() == ["s9", "20", "3", "0", "s", "0.25", "▁" * 16, "stuck"]
     assert lines[-1].endswith("refused: [bold]\\x1b[2J")
+
+
+def test_each_command_needs_only_its_own_right(tmp_path, plant):
+    for name in ("daemon", "plc", "panel"):
+        create_pair(tmp_path / name)
+    plant(30).to_csv(tmp_path / "log.csv")
+    security = '[security]\nkey = "daemon.key_secret"\nfeed = ["plc.key"]\nread = ["panel.key"]\n'
+    plc, panel = (["--key", f"{name}.key_secret", "--server-key", "daemon.key"] for name in ("plc", "panel"))
+    with Daemon(tmp_path, security + CONFIG, "--no-state") as daemon:
+        reading = ["--estimates", daemon.estimates, *panel]
+        words = [sys.executable, "-m", "peterkad", "record", "arx", "--out", "live.csv", *reading]
+        with subprocess.Popen(words, cwd=tmp_path, stderr=subprocess.PIPE) as recorder:
+            try:
+                assert recorder.stderr.readline() == b"recording arx\n"
+                flags = ["--stream", "arx", "--speed", 0, "--samples", daemon.samples, *plc]
+                assert command("feed", "log.csv", *flags, cwd=tmp_path).returncode == 0
+                assert "rows 30" in command("watch", "--seconds", 0, *reading, cwd=tmp_path).stdout
+            finally:
+                recorder.terminate()
+    assert_array_equal(pd.read_csv(tmp_path / "live.csv")[["t", "u", "y"]], plant(30))

@@ -40,6 +40,10 @@ def watch(
     with connected(estimates=estimates, **keys) as client, Live(console=console, auto_refresh=False) as live:
         messages, going = client.subscribe(stream, ("estimate", "event", "status")), until_stopped(seconds)
         named_epoch = None
+        while found := messages.receive_with_topic(0):  # up to the status that answered the subscription
+            board.take(*found, time.monotonic())
+            if found[0] == "status/":
+                break
         while True:
             end = time.monotonic() + (0.5 if console.is_terminal else 2)
             while going() and time.monotonic() < end:
