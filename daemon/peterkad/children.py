@@ -1,5 +1,6 @@
 """Side processes, for work that would stall the loop even from a thread, which needs its interpreter."""
 
+import fcntl
 import os
 import signal
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, cast
 
-_NICENESS = 10
+_NICENESS, _PIPE_BYTES = 10, 1 << 20
 _ALL_CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None  # before any pinning
 
 
@@ -31,9 +32,10 @@ class Child:
         os.set_blocking(self.output.fileno(), False)
         with suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
-            if _ALL_CPUS is not None:
+            if _ALL_CPUS is not None:  # Linux
                 os.sched_setaffinity(self._process.pid, _ALL_CPUS)
                 os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
+                fcntl.fcntl(self.input, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     @property
     def alive(self) -> bool:

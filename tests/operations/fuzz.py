@@ -112,8 +112,9 @@ def new_engine():
 def beside_a_healthy_stream(cases, disturb):
     """`disturb(engine, case)` says whether its case was taken."""
     calm, disturbed, (u, y) = new_engine(), new_engine(), plant(cases // 10 + 1)
-    disturbed.take([[b"healthy", msgpack.packb({"t": -1, "u": 1, "y": 0})]])
-    calm.take([[b"healthy", msgpack.packb({"t": -1, "u": 1, "y": 0})]])
+    restarted = new_engine()
+    for engine in (calm, disturbed):
+        engine.take([[b"healthy", msgpack.packb({"t": -1, "u": 1, "y": 0})]])
     for case in range(cases):
         yield disturb(disturbed, case)
         if case % 10 == 0:
@@ -124,6 +125,13 @@ def beside_a_healthy_stream(cases, disturb):
                 sent = [(topic, msgpack.unpackb(payload)) for topic, payload in engine.outbox.drain()]
                 seen.append([learned(each) for topic, each in sent if topic == b"estimate/healthy/"])
             assert seen[0] == seen[1] != []
+        if case % 200 == 0:
+            for stream in disturbed.streams.values():  # whatever was taken must survive a restart
+                saved = streams.saved_form(stream)
+                streams.resume(restarted, saved)
+                twin = restarted.streams[stream.name]
+                assert (twin.opening or ())[1:3] == (stream.opening or ())[1:3]
+                assert np.array_equal(twin.estimator.estimate().copy(), stream.estimator.estimate(), True)
 
 
 def samples(chance, cases):

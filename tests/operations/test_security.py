@@ -1,6 +1,8 @@
 """Keys and rights, with bare sockets against a real daemon on loopback."""
 
 import os
+import re
+from pathlib import Path
 
 import msgpack
 import pytest
@@ -12,6 +14,7 @@ from daemons import PATIENCE, Daemon, peterka, wait_until
 from operations.plants import ARX, learned
 from peterkad import Client
 from peterkad.errors import UserError
+from peterkad.keys import create_pair, public_key
 from peterkad.security import access_for
 from peterkad.settings import parse_settings
 
@@ -92,6 +95,12 @@ def test_clients_and_commands_take_keys(daemon, folder):
         subscription = panel.subscribe("kiln")
         plc.publish("kiln", 1, 2, t=7)
         assert subscription.receive(PATIENCE)["t"] == 7
+        (folder / "log.csv").write_text("t,u,y\n8,1,2\n9,0,1\n")
+        flags = "--samples", daemon.samples, "--key", "plc.key_secret", "--server-key", "daemon.key"
+        assert (
+            peterka("feed", "log.csv", "--stream", "kiln", "--speed", 0, *flags, cwd=folder).returncode == 0
+        )
+        assert subscription.receive(PATIENCE)["t"] in (8, 9)
     operator = {"PETERKA_KEY": "operator.key_secret", "PETERKA_SERVER_KEY": "daemon.key"}
     listed = peterka("ctl", "list", "--control", daemon.control, cwd=folder, env=os.environ | operator)
     assert "kiln" in listed.stdout
@@ -179,3 +188,17 @@ def test_keygen_keeps_secrets_private_and_overwrites_nothing(folder):
     again = peterka("keygen", folder / "plc")
     assert (again.returncode, secret.read_bytes()) == (2, before)
     assert "exists" in again.stderr
+
+
+def test_the_config_in_the_kubernetes_manifest_is_valid(tmp_path):
+    manifest = (Path(__file__).parents[2] / "config" / "kubernetes" / "peterka.yaml").read_text()
+    config = manifest.partition("peterka.toml: |\n")[2].partition("---")[0]
+    for name in re.findall(r"path: (keys/\w+)", manifest):
+        create_pair(tmp_path / name)
+    assert len(checked(tmp_path, config).admitted["samples"]) == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_key_file_may_have_passed_through_windows(folder, tmp_path, encoding):
+    (tmp_path / "copy").write_text((folder / "plc.key").read_text(), encoding, newline="\r\n")
+    assert public_key(tmp_path / "copy") == public_key(folder / "plc.key")

@@ -9,7 +9,7 @@ import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from time import monotonic, time
+from time import monotonic, thread_time, time
 
 from peterka import records
 from peterka.records import Header, Saved
@@ -20,7 +20,8 @@ from peterkad.state.folder import Folder
 
 log = logging.getLogger("peterka")
 
-_SLICE_SECONDS = 40e-6
+_SLICE_SECONDS = 30e-6
+_SHARE = 0.2  # of the time just spent on messages, if that is more: overload must not starve a checkpoint
 _CHUNK_BYTES = 1 << 15
 _MAX_WAITING = 1000  # requests
 
@@ -35,7 +36,20 @@ class _Job:
     unsent: memoryview = field(default_factory=lambda: memoryview(b""))
     encode: records.Encoder = field(default_factory=records.Encoder)
     began: float = field(default_factory=monotonic)
+    paused: float = field(default_factory=thread_time)
     streams: int = 0
+
+    def pack_next(self) -> None:
+        """Add a stream to the chunk. A chunk that is full, or the last, becomes `unsent`."""
+        saved = next(self.entries or iter(()), None)
+        if saved is None:
+            self.entries = None
+        else:
+            self.chunk += self.encode(saved)
+            self.streams += 1
+        if saved is None or len(self.chunk) >= _CHUNK_BYTES:
+            chunk = len(self.chunk).to_bytes(4) + self.chunk if self.chunk else b""
+            self.unsent, self.chunk = memoryview(chunk + bytes(4 * (saved is None))), bytearray()
 
 
 class Checkpoints:
@@ -67,12 +81,8 @@ class Checkpoints:
         """While `busy`, do a slice of the work. False if the next one has to wait for the writer."""
         try:
             job = self._job or self._begin()
-            if job.unsent:
-                job.unsent = job.unsent[self._writer.input.write(job.unsent) or 0 :]
-                return not job.unsent
-            if job.entries is not None:
-                self._pack(job, job.entries)
-                return True
+            if job.unsent or job.entries is not None:
+                return self._slice(job)
             line = self._writer.output.read(4096)
             if line is None:
                 return False
@@ -120,18 +130,19 @@ class Checkpoints:
             self._writer = self._new_writer()
         return self._job
 
-    def _pack(self, job: _Job, entries: Iterator[Saved]) -> None:
-        until = monotonic() + _SLICE_SECONDS
-        for saved in entries:
-            job.chunk += job.encode(saved)
-            job.streams += 1
-            if len(job.chunk) >= _CHUNK_BYTES or monotonic() > until:
+    def _slice(self, job: _Job) -> bool:
+        until = monotonic() + max(_SLICE_SECONDS, _SHARE * (thread_time() - job.paused))
+        is_full = False
+        while not is_full and (job.unsent or job.entries is not None):
+            if job.unsent:
+                job.unsent = job.unsent[self._writer.input.write(job.unsent) or 0 :]
+                is_full = bool(job.unsent)
+            else:
+                job.pack_next()
+            if monotonic() > until:
                 break
-        else:
-            job.entries = None
-        if len(job.chunk) >= _CHUNK_BYTES or job.entries is None:
-            chunk = len(job.chunk).to_bytes(4) + job.chunk if job.chunk else b""
-            job.unsent, job.chunk = memoryview(chunk + bytes(4 * (job.entries is None))), bytearray()
+        job.paused = thread_time()
+        return not is_full
 
     def _finish(self, problem: str) -> None:
         job, self._job, self.busy, self._ended = self._job, None, bool(self._waiting), monotonic()

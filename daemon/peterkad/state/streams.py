@@ -30,7 +30,7 @@ class _Origin(Struct, array_like=True):
 class _Notes(Struct, omit_defaults=True, gc=False):
     t: int | float | datetime | None = None
     rows: Annotated[int, Meta(ge=0, le=2**62)] = 0  # raw rows, which are stamped by their count
-    first_row: tuple[bytes, ...] = ()  # its messages, while more of them could still widen the model
+    first_row: tuple[bytes, ...] | None = None  # its messages, while more could still widen the model
     aside: bool = False
 
 
@@ -38,7 +38,7 @@ _decode_notes = msgspec.msgpack.Decoder(_Notes).decode
 
 
 def saved_form(stream: Stream, aside: bool = False) -> Saved:
-    first_row = tuple(encode(each.content) for each in stream.opening.messages) if stream.opening else ()
+    first_row = tuple(encode(each.content) for each in stream.opening.messages) if stream.opening else None
     notes = encode(_Notes(stream.stamp, stream.counted_rows, first_row, aside))
     state = records.packed(stream.estimator.state_to_save())
     return Saved(stream.name, _model(stream.recipe, stream.sizes), *state, notes)
@@ -59,10 +59,11 @@ def put_aside(saved: Saved) -> Saved:
 
 def resume(engine: Engine, saved: Saved) -> None:
     """Run a saved stream under the present config, or raise an error that says why it does not fit."""
-    recipe, notes, opening = engine.recipe(saved.name), _notes(saved), None
-    for payload in notes.first_row:
+    notes = _notes(saved)
+    opening = None if notes.first_row is None else Opening()
+    for payload in notes.first_row or ():
         message = messages.decode(payload, engine.settings.limits)
-        opening = (opening or Opening()).with_message(message, recipe)
+        opening = opening and opening.with_message(message, engine.recipe(saved.name))
     stream = engine.restore(saved.name, *_origin(saved.model), saved.state(), opening)
     stream.stamp, stream.counted_rows = notes.t, notes.rows
 

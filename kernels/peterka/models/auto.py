@@ -174,7 +174,9 @@ class Auto(DynamicModel):
     def _set_state(self, state: State) -> None:
         lanes, sizes = state["output.shown_lane"], state["output.shown_size"]
         known = zip(lanes.tolist(), sizes.tolist(), strict=True)
-        whole = np.isin(state["output.delay"][:, :-1], range(1, self._membership.max_delay + 1)).all()
+        whole = set(state["output.delay"][:, :-1].ravel().tolist()) <= set(
+            range(1, self._membership.max_delay + 1)
+        )
         if not (
             set(known) <= self._membership.showable and whole and (state["output.delay"][:, -1] == 1).all()
         ):
