@@ -9,7 +9,7 @@ from peterka.numerics.blocks import Cells, Indices, Number, Scratch, Size, Table
 from peterka.numerics.cells import gather, lane_cells
 from peterka.numerics.factor import eliminate, new_direction
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, in_lane, larger, smaller, some, where
+from peterka.numerics.lanes import LANES, in_lane, smaller, some, where
 from peterka.numerics.learners.memory import Memory, capped_weight, cut, keep_share, remember
 from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT, Output, Plant
@@ -59,6 +59,7 @@ class AutoOutput(Output):
     delayed: Table  # whether the lane's inputs start at their delays
     members: Annotated[Any, parts(Members, wide=True)]
     scored: Number  # rows behind the members' scores
+    own_fast: Number  # the average's own fading mean of squared errors
     misses: Number  # how many more rows have fallen outside the interval than should have
     # The search for delays: a lane for each input and delay.
     max_delay: Size

@@ -15,7 +15,7 @@ from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, where
 
 _HYSTERESIS = 3.0  # log odds: twenty to one
 _PATIENCE = 6  # reviews; long enough for a change of the plant to be seen as one
-_LEAST_ROWS = 8
+LEAST_ROWS = 8
 _STARVED_ROWS = 60
 
 
@@ -34,7 +34,7 @@ def write_log_odds(out: AutoOutput, odds: Any) -> None:
         left_out += 0.5 * significance(members, s - 1, out.floor)
     rows = min(out.scored / 4, SLOW_ROWS)
     lanes = -0.5 * rows * log(larger(best_score + out.floor, 1e-300)) - best_size - out.handicap.chunk[0]
-    ready = (best_size > 0) & (members.residuals >= _LEAST_ROWS) & (members.starved < _STARVED_ROWS)
+    ready = (best_size > 0) & (members.residuals >= LEAST_ROWS) & (members.starved < _STARVED_ROWS)
     for s in range(1, n + 1):
         odds[s] = where(ready, odds[s] - best + lanes, -math.inf)
 

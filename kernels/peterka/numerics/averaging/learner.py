@@ -14,9 +14,15 @@ from peterka.numerics.averaging.bank import (
     reduce_row,
     rescale_lane,
 )
-from peterka.numerics.averaging.choice import review_choice, shown_bank, strict_order, write_log_odds
+from peterka.numerics.averaging.choice import (
+    LEAST_ROWS,
+    review_choice,
+    shown_bank,
+    strict_order,
+    write_log_odds,
+)
 from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, review_delays
-from peterka.numerics.averaging.weights import average, count_misses, score
+from peterka.numerics.averaging.weights import SLOW_ROWS, average, count_misses, score
 from peterka.numerics.blocks import Number, lane, opener, part, parts
 from peterka.numerics.cells import floats_at, vectors_at
 from peterka.numerics.factor import VAST, back_substitute
@@ -126,6 +132,10 @@ def _review(out: AutoOutput, plant: Plant) -> None:
     bank, idle = shown_bank(out), False
     for i in range(int(out.shown_size)):
         idle |= bank.excited[i] == 0
+    if out.scored < SLOW_ROWS and bank.residuals >= LEAST_ROWS and out.floor < bank.level < 0.5 * out.noise:
+        # The first errors came from members that knew little, and would widen the intervals for long.
+        out.noise_count = min(out.noise_count, bank.residuals)
+        out.noise, out.noise_sum = bank.level, bank.level * out.noise_count
     out.unexcited = idle and out.rows > 0 and bank.samples > 1
 
 

@@ -21,6 +21,8 @@ _FAST_RATE = 0.2
 _CLIP = 25.0  # one row costs a member at most so many times what is usual, or what it cost the average
 _OUTLIER_CREDIT = 100.0  # an outlier is often the plant's doing, and then tells the most about the members
 _FAIR_MISSES, _CHANCE_MISSES = 0.06, 3.0  # per row; and the excess that normal errors seldom reach
+_MISLED, _MISLED_RATE = 4.0, 0.15
+_MOST_COST = 1e4  # times the best score; with no limit, a jump would take hundreds of rows to fade
 _TINY = 1e-290
 
 
@@ -92,7 +94,12 @@ def score(out: AutoOutput, last: float) -> None:
     fast_rate = max(slow_rate, _FAST_RATE)
     weight = min(out.given_weight, _OUTLIER_CREDIT * out.weight)
     usual = weight * out.innovation * out.innovation
-    most = min(_CLIP * max(usual, _least(out, members.slow)), 1e300)
+    if out.own_fast > _MISLED * _least(out, members.fast):
+        # The slow scores mislead: one great error, long past, can outweigh all that came after it.
+        slow_rate = max(slow_rate, _MISLED_RATE)
+    best = _least(out, members.slow) if out.scored > 1 else usual
+    most = min(_CLIP * max(usual, best), _MOST_COST * max(best, out.noise), 1e300)
+    out.own_fast = fma(fast_rate, min(usual, most), (1 - fast_rate) * out.own_fast)
     for s in range(members.factor.n + 1):
         error = step - members.guess[s]
         cost = smaller(where(members.share[s] > 0, weight * error * error, usual), most) + _TINY
