@@ -129,11 +129,10 @@ class Membership:
         """The plan of one output."""
         n, banks = self.size, -(-len(self._scans) // LANES)
         check_size(self.outputs * LANES * (n * n + 100 * banks))
-        picks, order, showable = np.zeros((3, n, LANES), int)
+        picks, order, reach, showable = table = np.zeros((4, n, LANES), int)
         for k, own in enumerate(self.lists):
-            picks[: len(own), k], order[: len(own), k], showable[: len(own), k] = np.transpose(
-                [(self._pool[r], rank, shows) for r, rank, shows in own]
-            )
+            rows = [(self._pool[r], rank, r.term.lag + r.width - 1, shows) for r, rank, shows in own]
+            table[:, : len(own), k] = np.transpose(rows)
         scan_picks = np.full((banks * LANES, SCAN_TERMS), ZERO)
         for k, scan in enumerate(self._scans):
             scan_picks[k] = [self._pool[r] for r in scan]
@@ -144,6 +143,7 @@ class Membership:
             **self._pool_fields(structure),
             picks=picks,
             order=order,
+            reach=np.maximum.accumulate(reach),
             showable=showable,
             length=[len(own) for own in self.lists],
             forgetting=[family.forgetting for family in FAMILIES],
@@ -157,6 +157,7 @@ class Membership:
             scans=(Plan(Bank, LANES, **_bank_fields(SCAN_TERMS)), banks),
             delay=np.ones(self.inputs + 1),
             shown_size=2 + self.inputs,
+            fresh=OLDEST_LAG,
             shown=n,
             spare=max(n, SCAN_TERMS),
         )

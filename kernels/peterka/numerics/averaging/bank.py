@@ -52,6 +52,7 @@ class AutoOutput(Output):
     # The members. Tables are [regressor][lane], or [lane].
     picks: Indices  # places in the pool
     order: Table  # the order of the first model that has this regressor
+    reach: Table  # the oldest lag up to this regressor, delays aside
     showable: Table  # whether the member that ends with this regressor is a plain ARX model
     length: Table
     forgetting: Table
@@ -61,6 +62,8 @@ class AutoOutput(Output):
     scored: Number  # rows behind the members' scores
     own_fast: Number  # the average's own fading mean of squared errors
     misses: Number  # how many more rows have fallen outside the interval than should have
+    outage: Number  # rows in a row for which the output has had a stand-in
+    fresh: Number  # rows since the last long outage
     # The search for delays: a lane for each input and delay.
     max_delay: Size
     scan_banks: Size

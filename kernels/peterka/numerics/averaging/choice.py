@@ -11,19 +11,21 @@ from peterka.numerics.averaging.bank import AutoOutput, significance
 from peterka.numerics.averaging.weights import SLOW_ROWS
 from peterka.numerics.blocks import lane
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, where
+from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, smaller, where
 
 _HYSTERESIS = 3.0  # log odds: twenty to one
 _PATIENCE = 6  # reviews; long enough for a change of the plant to be seen as one
 LEAST_ROWS = 8
 _STARVED_ROWS = 60
+_FEW_ROWS = 400.0  # on fewer, the criterion lets too many idle terms in
+_EXACT = 100.0
 
 
 @kernel
 def write_log_odds(out: AutoOutput, odds: Any) -> None:
     """[member][lane]: the log probability, but for a constant; -inf for a member that cannot be shown."""
     members, n = out.members, out.members.factor.n
-    per_term = 0.5 * log(larger(members.samples, 1.0))
+    per_term = 0.5 * log(larger(members.samples, _FEW_ROWS))
     left_out, best, best_score, best_size = 0.0, -math.inf, 1.0, 0.0
     odds[0] = -math.inf
     for s in range(n, 0, -1):
@@ -33,6 +35,8 @@ def write_log_odds(out: AutoOutput, odds: Any) -> None:
         best_score = where(better, members.slow[s], best_score)
         left_out += 0.5 * significance(members, s - 1, out.floor)
     rows = min(out.scored / 4, SLOW_ROWS)
+    # A lane that fits its rows exactly is not held to the errors of its start, which never fade that far.
+    best_score = smaller(_EXACT * members.level, best_score)
     lanes = -0.5 * rows * log(larger(best_score + out.floor, 1e-300)) - best_size - out.handicap.chunk[0]
     ready = (best_size > 0) & (members.residuals >= LEAST_ROWS) & (members.starved < _STARVED_ROWS)
     for s in range(1, n + 1):

@@ -50,6 +50,7 @@ from peterka.numerics.stream.plant import (
 # What may be asked besides all that is in stream/calls.py.
 BRIEF_ESTIMATE, MEMBERS = 64, 65
 _NEGLIGIBLE = 0.05  # deviations; an exact model's rounding errors are smaller, and need not be random
+_LONG_OUTAGE = 5
 _SCAN_PICKS = SCAN_TERMS * LANES
 
 
@@ -67,7 +68,9 @@ def _predict(out: AutoOutput, plant: Plant, j: int) -> None:
 def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     fill_pool(out, plant, j)
     reduce_row(out.members, out.pool, out.picks)
-    average(out, plant.ring[slot(plant, 1, j)])
+    # The stand-ins of a long outage say little about how the plant came out of it.
+    needed = out.reach[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)]
+    average(out, plant.ring[slot(plant, 1, j)], max(out.fresh, needed))
     out.blind = 0 < shown_bank(out).blind <= out.shown_size
     f, pred, leverage = shown_bank(out).factor, 0.0, 0.0
     for i in range(int(out.shown_size)):
@@ -81,6 +84,8 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
 def _learn(out: AutoOutput, plant: Plant, j: int) -> None:
     if out.weight > 0:
         _learn_members(out, plant, j)
+    out.outage = out.outage + 1 if plant.marks[slot(plant, 0, j)] else 0.0
+    out.fresh = 0.0 if out.outage >= _LONG_OUTAGE else out.fresh + 1
 
 
 @kernel
@@ -91,6 +96,9 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         weight = where(
             complete_lanes(out.members, out, out.picks, out.order, strict_order(out)), out.weight, 0.0
         )
+        # An ARX lane goes on at once: it may be all that can learn between outages.
+        oldest = out.reach.chunk[(out.members.factor.n - 1) * LANES]
+        weight = where((oldest > out.fresh) & (out.delayed.chunk[0] == 0), 0.0, weight)
     if out.innovation == out.innovation:
         score(out, plant.ring[slot(plant, 1, j)])
     if out.counts > 0:

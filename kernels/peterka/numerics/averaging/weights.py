@@ -13,7 +13,7 @@ from typing import Any
 
 from peterka.numerics.averaging.bank import AutoOutput
 from peterka.numerics.jit import inline
-from peterka.numerics.lanes import fma, lane_max, lane_sum, larger, smaller, where
+from peterka.numerics.lanes import LANES, fma, lane_max, lane_sum, larger, smaller, where
 from peterka.numerics.student import compiled_quantile95
 
 SLOW_ROWS = 200.0
@@ -35,8 +35,8 @@ def _least(out: AutoOutput, scores: Any) -> float:
 
 
 @inline
-def average(out: AutoOutput, last: float) -> None:
-    """Set the prediction from the row last reduced. The leverage includes the members' disagreement."""
+def average(out: AutoOutput, last: float, reach: float) -> None:
+    """Set the prediction from the members whose lags are within `reach`, and add their disagreement."""
     members, f = out.members, out.members.factor
     per_slow, per_fast = 1.0 / _least(out, members.slow), 1.0 / _least(out, members.fast)
     seeing = smaller(where(members.blind > 0, members.blind - 1, math.inf), out.length.chunk[0])
@@ -44,6 +44,7 @@ def average(out: AutoOutput, last: float) -> None:
     for s in range(f.n + 1):
         if s > 0:
             xi = f.xi[s - 1]
+            seeing = where(out.reach.chunk[(s - 1) * LANES] > reach, 0.0, seeing)
             guess = fma(xi, f.r[s - 1], guess if s > 1 else -last)
             leverage = fma(xi * xi, f.p[s - 1], leverage)
         slow, fast = larger(members.slow[s] * per_slow, 1.0), larger(members.fast[s] * per_fast, 1.0)
