@@ -61,6 +61,7 @@ class AutoOutput(Output):
     members: Annotated[Any, parts(Members, wide=True)]
     scored: Number  # rows behind the members' scores
     own_fast: Number  # the average's own fading mean of squared errors
+    misled: Number  # rows in a row for which that has been far above the best member's
     misses: Number  # how many more rows have fallen outside the interval than should have
     outage: Number  # rows in a row for which the output has had a stand-in
     fresh: Number  # rows since the last long outage

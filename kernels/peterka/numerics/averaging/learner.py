@@ -99,7 +99,7 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         # An ARX lane goes on at once: it may be all that can learn between outages.
         oldest = out.reach.chunk[(out.members.factor.n - 1) * LANES]
         weight = where((oldest > out.fresh) & (out.delayed.chunk[0] == 0), 0.0, weight)
-    if out.innovation == out.innovation:
+    if out.innovation == out.innovation and out.fresh > 0:
         score(out, plant.ring[slot(plant, 1, j)])
     if out.counts > 0:
         count_misses(out)
@@ -117,17 +117,11 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
 @kernel
 def _release_constants(out: AutoOutput) -> None:
     for k in range(LANES):
-        if _follows_changes(out, k) or out.release >= VAST:
+        if out.delayed[k] > 0 or out.release >= VAST:
             lane(out.members, k).release = out.release
     for b in range(out.scan_banks):
         part(out.scans, b).release = out.release
     out.release = 0.0
-
-
-@inline
-def _follows_changes(out: AutoOutput, k: int) -> bool:
-    """The other lanes keep their memory, so that a false alarm costs the prediction little."""
-    return out.delayed[k] > 0 or k == out.shown_lane
 
 
 @review.of(AutoOutput)
@@ -169,8 +163,9 @@ def _shown_error(out: AutoOutput, z: Any, most: float) -> Any:
 
 @discount.of(AutoOutput)
 def _discount(out: AutoOutput, plant: Plant) -> None:
+    """The lanes that start at lag 1 keep their memory, so a false alarm costs the prediction little."""
     for k in range(LANES):
-        if _follows_changes(out, k):
+        if out.delayed[k] > 0:
             cut_lane(lane(out.members, k), out, plant, out.picks + k)
         for b in range(out.scan_banks):
             cut_lane(lane(part(out.scans, b), k), out, plant, out.scan_picks + b * _SCAN_PICKS + k)

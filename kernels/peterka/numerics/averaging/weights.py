@@ -21,7 +21,7 @@ _FAST_RATE = 0.2
 _CLIP = 25.0  # one row costs a member at most so many times what is usual, or what it cost the average
 _OUTLIER_CREDIT = 100.0  # an outlier is often the plant's doing, and then tells the most about the members
 _FAIR_MISSES, _CHANCE_MISSES = 0.06, 3.0  # per row; and the excess that normal errors seldom reach
-_MISLED, _MISLED_RATE = 4.0, 0.15
+_MISLED, _MISLED_ROWS, _MISLED_RATE = 4.0, 15, 0.15
 _MOST_COST = 1e4  # times the best score; with no limit, a jump would take hundreds of rows to fade
 _TINY = 1e-290
 
@@ -95,7 +95,8 @@ def score(out: AutoOutput, last: float) -> None:
     fast_rate = max(slow_rate, _FAST_RATE)
     weight = min(out.given_weight, _OUTLIER_CREDIT * out.weight)
     usual = weight * out.innovation * out.innovation
-    if out.own_fast > _MISLED * _least(out, members.fast):
+    out.misled = out.misled + 1 if out.own_fast > _MISLED * _least(out, members.fast) else 0.0
+    if out.misled > _MISLED_ROWS:
         # The slow scores mislead: one great error, long past, can outweigh all that came after it.
         slow_rate = max(slow_rate, _MISLED_RATE)
     best = _least(out, members.slow) if out.scored > 1 else usual
