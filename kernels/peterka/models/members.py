@@ -136,7 +136,7 @@ class Membership:
         scan_picks = np.full((banks * LANES, SCAN_TERMS), ZERO)
         for k, scan in enumerate(self._scans):
             scan_picks[k] = [self._pool[r] for r in scan]
-        scores = dict.fromkeys(("slow", "fast", "guess", "share"), n + 1)
+        scores: dict[str, Any] = dict.fromkeys(("slow", "fast", "guess", "share"), n + 1)
         return Plan(
             AutoOutput,
             **structure.output_fields(),

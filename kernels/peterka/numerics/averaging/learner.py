@@ -125,7 +125,7 @@ def _release_constants(out: AutoOutput) -> None:
 
 
 @review.of(AutoOutput)
-def _review(out: AutoOutput, plant: Plant) -> None:
+def _review(out: AutoOutput, plant: AutoPlant) -> None:
     hold_idle_pivots(out.members, True)
     for b in range(out.scan_banks):
         hold_idle_pivots(part(out.scans, b), True)
