@@ -248,3 +248,11 @@ def test_the_innovation_form_goes_on_with_one_output():
 def test_a_bad_model_is_refused_by_name(change, message):
     with pytest.raises(ValueError, match=message):
         Kalman(**random_system(0) | change)
+
+
+def test_a_continuous_model_goes_live_on_another_clock():
+    live, steady = (Kalman(A=-0.1, C=1, Q=1, R=1, continuous=True, sample_time=1) for _ in range(2))
+    for each in (live, steady):
+        each.run(None, [1.0, 2.0], t=[500, 501])
+    live.forget_time()
+    assert live.step(None, 3.0, t=7) == steady.step(None, 3.0, t=1501)

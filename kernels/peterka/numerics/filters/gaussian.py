@@ -127,7 +127,7 @@ def add_sensors(s: Any, count: int) -> int:
     return count + added
 
 
-@kernel
+@inline
 def take_out_outputs(s: Any, count: int, folds: bool) -> None:
     """Set the outputs' part of the factor, and `log_determinant`."""
     _, m, width = sizes(s)
@@ -225,18 +225,25 @@ def publish(s: Any, detail: int) -> None:
     n, x_lane = s.shown_states, s.x_lane
     factor, pivots = s.factor + m * width, s.pivots + m
     row, cov = s.work, s.estimate + s.cov_at
-    variances(row, factor, pivots, n, width)
+    if detail == 2:
+        _multiply_out(cov, factor + x_lane, pivots, n, width)
+    else:
+        variances(row, factor, pivots, n, width)
     deviation = shown(s, PER_OUTPUT) + n
     for j in range(n):
-        deviation[j] = math.sqrt(row[x_lane + j])
-    for i in range(n if detail == 2 else 0):
-        # A chunk may run on into the next row, which is written later, or into the spare end.
-        for b in range(0, n, 2 * LANES):
-            left = right = 0.0
-            for k in range(min(i + 1, b + 2 * LANES)):  # slopes are multiplied first, for exact symmetry
-                slopes = factor + (k * width + x_lane)
-                left = fma(slopes[i] * slopes.chunk[b], pivots[k], left)
-                right = fma(slopes[i] * slopes.chunk[b + LANES], pivots[k], right)
-            cov.chunk[i * n + b] = left
-            if b + LANES < n:
-                cov.chunk[i * n + b + LANES] = right
+        deviation[j] = math.sqrt(cov[j * n + j] if detail == 2 else row[x_lane + j])
+
+
+@inline
+def _multiply_out(cov: Any, factor: Any, pivots: Any, n: int, width: int) -> None:
+    """U'·diag(d)·U. Slopes are multiplied first, for exact symmetry.
+
+    A chunk may run on into the next row of `cov`, which is written later, or into the spare end.
+    """
+    for i in range(n):
+        for b in range(0, n, LANES):
+            total = 0.0
+            for k in range(min(i + 1, b + LANES)):
+                slopes = factor + k * width
+                total = fma(slopes[i] * slopes.chunk[b], pivots[k], total)
+            cov.chunk[i * n + b] = total

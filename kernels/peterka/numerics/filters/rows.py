@@ -59,7 +59,7 @@ def variances(out: Any, rows: Any, weights: Any, count: int, width: int) -> None
         total = 0.0
         for r in range(count):
             row = rows.chunk[r * width + b]
-            total = fma(weights[r] * row, row, total)
+            total = fma(row * row, weights[r], total)
         out.chunk[b] = total
 
 

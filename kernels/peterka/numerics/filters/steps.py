@@ -55,7 +55,7 @@ def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, falli
     A `fallible` filter saves what is carried to `backup` first.
     """
 
-    @kernel
+    @inline
     def predict(s: Any, span: float) -> int:
         status = DONE
         if s.span != span:
