@@ -27,6 +27,7 @@ from peterka.numerics.filters.steps import ACT, RESTART_PERIODS, verbs
 from peterka.numerics.jit import entry, inline, kernel
 
 REACH, CENTRE_WEIGHT = range(2)  # in `tuning`; a reach of 0 is the extended filter
+_RESOLVED = 1e-14  # of a state
 
 
 @kernel
@@ -101,7 +102,8 @@ def _unscented(s: Any, which: int, lane: int, size: int) -> int:
     weight = 0.5 / (reach * reach)
     clear_rows(rows, count * width)
     for r in range(n):
-        length = reach * math.sqrt(factor[n * width + r])
+        # Points that round to the centre would show no slope, and a state gone wild would stay so.
+        length = reach * max(math.sqrt(factor[n * width + r]), _RESOLVED * abs(mean[x_lane + r]))
         for j in range(x_lane + r, x_lane + n):
             rows[(1 + r) * width + j] = length * factor[r * width + j]
             rows[(1 + n + r) * width + j] = -length * factor[r * width + j]
