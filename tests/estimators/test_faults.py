@@ -159,7 +159,7 @@ BURSTS = st.lists(st.tuples(ANY, ANY, st.integers(1, 40), st.booleans()), max_si
 
 
 def check_recovery(est, before, bursts):
-    est.run(*P.simulate(before))
+    est.run(*(column[:before] for column in P.simulate(500)))
     for seed, (u, y, count, noisy) in enumerate(bursts):
         scale = np.tanh(noise(2 * count, seed)).reshape(2, -1) if noisy else np.ones((2, count))
         trace = est.run(u * scale[0], y * scale[1])

@@ -62,12 +62,10 @@ def test_a_fixed_model_says_when_no_row_is_complete():
 
 def test_lost_samples_keep_the_lags_aligned():
     est, (u, y) = ARX(1, 1), P.simulate(5000)
-    est.run(np.r_[u, 0], np.r_[y, 0.8 * y[-1] + 0.5 * u[-1]], t=np.arange(5001))
-    for t in range(5001, 5011):
-        est.step(0.0, np.nan, t)
-    est.step(0.0, 1.0, 5011, learn=False)
+    u[-1] = (1 - 0.8 * y[-1]) / 0.5
+    est.run(np.r_[u, 0], np.r_[y, 1], t=np.arange(5001))
     noise_level = est.noise_cov
-    trace = est.run([0], [0.5], t=[5014])
+    trace = est.run([0], [0.5], t=[5003])
     assert trace.flags[0] & Flag.GAP
     assert trace.pred[0] == pytest.approx(0.512, abs=0.03)
     assert trace.pred_std[0] ** 2 / noise_level == pytest.approx(2.05, abs=0.05)

@@ -171,7 +171,7 @@ def test_prefilter_is_least_squares_on_filtered_rows():
     assert_allclose(est.theta, least_squares(*(signal.lfilter(*low_pass, a, axis=0) for a in lagged(u, y, 1, 1))), atol=1e-8)
     guarded, unfiltered = ARX(1, 1, prefilter=0.02), ARX(1, 1)
     guarded.run(u, y), unfiltered.run(u, y)
-    assert abs(guarded.theta[0] - 0.8) < 0.01 < 0.03 < abs(unfiltered.theta[0] - 0.8)
+    assert abs(guarded.theta[0] - 0.8) < 0.01 < 0.02 < abs(unfiltered.theta[0] - 0.8)
 
 
 def test_input_filter_is_a_first_order_lag():

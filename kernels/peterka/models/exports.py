@@ -128,7 +128,7 @@ class Exports(StreamModel):
         faded = FADE ** own("rows")
         with np.errstate(all="ignore"):
             worth = (1 + FADE) / (1 - FADE) * (1 - faded) / (1 + faded)  # rows
-            by_term = (own("score") / np.sqrt(own("spread") * worth[:, None])).clip(-1, 1)
+            by_term = (own("score") / np.sqrt(own("bias_spread") * worth)[:, None]).clip(-1, 1)
             autocorrelation, coverage = own("echo") / own("energy")[:, None], own("covered") / own("judged")
         by_input = np.full((len(self.outputs), len(self.inputs)), np.nan)
         for (kind, i, _), correlation in zip(self._design.structure.terms, by_term.T, strict=True):

@@ -150,7 +150,7 @@ class StreamModel(Estimator):
                 if not _put(y, self._y, self._design.packers[1]):
                     return REFUSED
             return self._call(self._address, asked, 0, 0.0, 0.0, t, weight)
-        except (PackError, OverflowError):
+        except (PackError, TypeError):
             return REFUSED
 
     def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:

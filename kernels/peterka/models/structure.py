@@ -14,7 +14,7 @@ from peterka.numerics.clock import CLOCK_FIELDS, GIVEN, PERIOD
 from peterka.numerics.factor import VAST
 from peterka.numerics.stream.changes import PATIENCE
 from peterka.numerics.stream.channels import OPENING
-from peterka.numerics.stream.errors import ECHOES
+from peterka.numerics.stream.errors import ECHOES, MOST_LEVERAGE
 from peterka.numerics.stream.plant import ABSENT
 
 MAX_LAG = 100_000
@@ -112,7 +112,8 @@ class Structure:
             **dict.fromkeys(("calm_high", "changed_at"), -math.inf),
             "noise": variance or math.nan,
             "dof": dof,
-            "usual_repeats": 1.0,
+            "most_repeats": 15.0,
+            "most_leverage": MOST_LEVERAGE,
             "patience": PATIENCE,
             "recent": ECHOES,
             "echo": ECHOES,

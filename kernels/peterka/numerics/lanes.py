@@ -15,6 +15,7 @@ from numba.core.typeconv import Conversion
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
 
 LANES = 8
+TINY = 1e-290  # added to a fading sum, it keeps it from the subnormal floats, which are slow
 DOUBLE, INT32, INT64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 DOUBLES = ir.VectorType(DOUBLE, LANES)
 
@@ -119,6 +120,18 @@ def larger(typing: Any, a: Any, b: Any) -> Any:
 def smaller(typing: Any, a: Any, b: Any) -> Any:
     """The smaller of two; b where either is NaN."""
     return _elementwise(lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y), a, b)
+
+
+@intrinsic
+def signed_like(typing: Any, a: Any, b: Any) -> Any:
+    """a, negated where b is negative."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        sign = _like(a, INT64, -(1 << 63))
+        flip = builder.and_(builder.bitcast(b, sign.type), sign)
+        return builder.bitcast(builder.xor(builder.bitcast(a, sign.type), flip), a.type)
+
+    return _elementwise(emit, a, b)
 
 
 @intrinsic

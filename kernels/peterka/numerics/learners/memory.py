@@ -21,7 +21,7 @@ from peterka.numerics.factor import (
     open_pivot,
 )
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, fma, in_lane, lane_of, larger, smaller, some, sqrt, where
+from peterka.numerics.lanes import LANES, TINY, fma, in_lane, lane_of, larger, log, smaller, some, sqrt, where
 from peterka.numerics.stream.changes import own_evidence
 from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
 from peterka.numerics.stream.plant import Output, Plant, review
@@ -29,7 +29,6 @@ from peterka.numerics.stream.plant import Output, Plant, review
 KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
-_MOST_LEVERAGE = 10.0
 _NOVEL, _SIGNIFICANT = 3.0, 4.0
 LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
@@ -85,15 +84,23 @@ def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
 def credible(f: Factor, i: int, noise: Any) -> Any:
     """A chunk of r, less the coefficients that are mere noise and would be taken far beyond their data."""
     xi, r, p = f.xi.chunk[i], f.r.chunk[i], f.p.chunk[i]
-    return where((xi * xi * p > _NOVEL) & (r * r < _SIGNIFICANT * noise * p), 0.0, r)
+    novelty = xi * xi * p
+    if not some(novelty > _NOVEL):
+        return r
+    # The further out, the surer a coefficient must be.
+    doubtful = r * r < (_SIGNIFICANT + 2 * log(larger(novelty / _NOVEL, 1.0))) * noise * p
+    return where((novelty > _NOVEL) & doubtful, 0.0, r)
 
 
 @inline
 def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
-    """No one row may outweigh all the others many times over."""
-    most = _MOST_LEVERAGE * larger(out.given_weight, 1.0)
+    """No one row may outweigh all the others many times over, though row after row soon may."""
+    most = out.most_leverage * larger(out.given_weight, 1.0)
     capped = (weight * leverage > most) & (out.release <= 1)
-    return where(capped, most / leverage, weight) if plant.guarded and some(capped) else weight
+    if not (plant.guarded and some(capped)):
+        return weight
+    out.most_leverage = where(out.leverage > out.most_leverage, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
+    return where(capped, most / leverage, weight)
 
 
 @inline
@@ -122,7 +129,7 @@ def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting
     share = where(learned, larger(0.05, smaller(5 * (1 - forgetting), 1.0)), 0.0)
     for i in range(0, f.n, x.width):
         xi, mean = f.xi.chunk[i], memory.excitation.chunk[i]
-        memory.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + 1e-290)
+        memory.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + TINY)
     return left
 
 
@@ -171,21 +178,21 @@ def cut_memory(out: FactorOutput) -> None:
 
 @inline
 def cut(memory: Memory, out: Output, term: Any) -> None:
-    """Keep a few rows' worth. An idle pivot keeps all, unless its own coefficient is evidently wrong."""
-    f = memory.factor
+    """Keep a few rows' worth. An idle pivot keeps all, unless the errors show that the dynamics changed."""
+    f, dynamics = memory.factor, False
     for i in range(f.n):
         moving = own_evidence(out, int(term[i])) if term[i] >= 0 else 0.0
         if moving > 0 and memory.excitation[i] > 1e4 * moving:
             # The factor explains this regressor by far larger values than it has: it holds a fault.
             keep_share(memory, 0.0)
             return
+        # Under feedback a regressor moves only with those before it, and so shows nothing of its own.
+        dynamics |= memory.excitation[i] > 0.01 * moving > 0 and not memory.excited[i]
+    for i in range(f.n):
+        if memory.excited[i] or dynamics:
+            f.p[i] = min(f.p[i] * max(memory.samples / KEPT_ROWS, 1.0), 1e220)
         if memory.excited[i]:
-            f.p[i] *= max(memory.samples / KEPT_ROWS, 1.0)
-        elif f.p[i] > 0 and memory.excitation[i] > 0.01 * moving > 0:
-            f.p[i] = max(f.p[i], 1 / (KEPT_ROWS * memory.excitation[i]))
-        else:
-            continue
-        memory.least[i] = math.inf
+            memory.least[i] = math.inf
     memory.samples = min(memory.samples, KEPT_ROWS)
 
 

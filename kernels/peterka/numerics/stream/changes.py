@@ -1,7 +1,8 @@
 """Noticing that the plant has changed, from errors that go with a regressor or keep one sign.
 
-Each score is a fading sum of terms, judged against the fading sum of their squares. That ratio has
-no units, and needs no noise level.
+A score is a fading sum of the errors, each with the sign of a regressor's distance from its recent
+mean. It is judged against the fading sum of their squares, so it has no units, and no value however
+large can deafen it.
 """
 
 import math
@@ -11,29 +12,29 @@ from peterka.flags import CHANGE
 from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import fma, in_lane, some, where
-from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
+from peterka.numerics.lanes import TINY, fma, in_lane, signed_like, some, where
+from peterka.numerics.stream.plant import Output, Plant, discount, least_noise, raise_flag, rescale
 
 FADE = 0.99
 EVIDENT = 40.0  # squared deviations of a score; chance passes it about once in 10⁹ looks
 PATIENCE = 200.0
 _CALM_ROWS = 12
 _COLLAPSE = 1e4
+_ROUNDING = 4.0
 
 
 @inline
 def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
     """Add a standardised error, which is 0 for a row that is not `counted`."""
-    rate = where(counted, where(out.rows > 0, 0.02, 1.0), 0.0)
+    rate, keep = where(counted, where(out.rows > 0, 0.1, 1.0), 0.0), where(counted, FADE, 1.0)
     for i in range(0, terms, out.x.width):
-        centre = out.centre.chunk[i]
+        centre, spread = out.centre.chunk[i], out.spread.chunk[i]
         away = out.x.chunk[i] - centre
-        out.centre.chunk[i] = fma(rate, away, centre)
-        term = z * away
-        out.score.chunk[i] = fma(FADE, out.score.chunk[i], term)
-        out.spread.chunk[i] = fma(term, term, FADE * FADE * out.spread.chunk[i])
-    out.bias = fma(FADE, out.bias, z)
-    out.bias_spread = fma(z, z, FADE * FADE * out.bias_spread)
+        out.centre.chunk[i] = fma(rate, away, centre + TINY)
+        out.spread.chunk[i] = fma(rate, abs(away) - spread, spread + TINY)
+        out.score.chunk[i] = fma(keep, out.score.chunk[i], signed_like(z, away))
+    out.bias = fma(keep, out.bias, z)
+    out.bias_spread = fma(z, z, keep * keep * out.bias_spread)
 
 
 @inline
@@ -41,8 +42,9 @@ def look_for_change(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
     changed = _evident(out.bias, out.bias_spread)
     for i in range(0, plant.terms, out.x.width):
-        changed |= any_item(out.x, _evident(out.score.chunk[i], out.spread.chunk[i]))
-    changed &= plant.watchful > 0
+        changed |= any_item(out.x, _evident(out.score.chunk[i], out.bias_spread))
+    # Errors that are mostly rounding go with the regressors, but say nothing of the plant.
+    changed &= (out.noise > _ROUNDING * out.floor) & (plant.watchful > 0)
     span, enough = out.calm_high - out.calm_low, out.rows >= out.calm_from + _CALM_ROWS
     collapsed = enough & (span > 0) & (out.noise > _COLLAPSE * span * span)
     if some(changed | collapsed):
@@ -58,16 +60,14 @@ def look_for_change(plant: Plant, j: int) -> None:
 
 @inline
 def _evident(score: Any, spread: Any) -> Any:
-    return score * score > fma(EVIDENT, spread, 1e-250)
+    return score * score > EVIDENT * spread
 
 
 @inline
 def own_evidence(out: Output, i: int) -> float:
     """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0."""
     level_is_off = 4 * out.bias * out.bias > EVIDENT * out.bias_spread
-    return (
-        out.spread[i] / out.bias_spread if _evident(out.score[i], out.spread[i]) and not level_is_off else 0.0
-    )
+    return out.spread[i] ** 2 if _evident(out.score[i], out.bias_spread) and not level_is_off else 0.0
 
 
 @kernel
@@ -90,7 +90,7 @@ def declare_change(plant: Plant, j: int, abrupt: bool) -> None:
 def _clear_scores(plant: Plant, out: Output) -> None:
     out.bias = out.bias_spread = 0.0
     for i in range(plant.terms):
-        out.score[i] = out.spread[i] = 0.0
+        out.score[i] = 0.0
 
 
 @kernel
@@ -112,10 +112,10 @@ def _follow_collapse(plant: Plant, j: int) -> None:
 @kernel
 def _forget_errors(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
-    out.floor = 0.0
+    out.floor = least_noise(plant, j)
     _clear_scores(plant, out)
     for i in range(plant.terms):
-        out.centre[i] = out.x[i]
+        out.centre[i], out.spread[i] = out.x[i], 0.0
     for k in range(plant.outputs if plant.outputs > 1 else 0):
         plant.products[j * plant.outputs + k] = plant.products[k * plant.outputs + j] = 0.0
 

@@ -5,16 +5,15 @@ from typing import Any
 
 from peterka.numerics.blocks import lanes_in, part
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import fma, lane_of, larger, log, smaller, sqrt, where
+from peterka.numerics.lanes import TINY, fma, lane_of, larger, log, signed_like, smaller, sqrt, where
 from peterka.numerics.stream.changes import follow_scores
-from peterka.numerics.stream.faults import repeats_allowed
-from peterka.numerics.stream.plant import Output, Plant, shown_error
+from peterka.numerics.stream.lags import PATIENT_ROWS
+from peterka.numerics.stream.plant import Output, Plant, least_noise, shown_error
 
 ECHOES = 3  # lags of the errors' autocorrelation
 SLOW_FADE = 0.998
 _CLIP = 2.0  # deviations, for the scores
-_PRECISION = 1e-13  # of y: errors below it are rounding
-_LONG_UNSEEN = 20
+MOST_LEVERAGE = 10.0
 
 
 @inline
@@ -22,8 +21,7 @@ def follow_error(plant: Plant, out: Output) -> None:
     counted = out.counts > 0
     square = where(counted, out.square, 0.0)
     ratio = where(counted & (out.noise > 0), square / out.noise, 0.0)
-    size = sqrt(smaller(ratio, _CLIP * _CLIP))
-    z = where(out.innovation < 0, -size, size)
+    z = where(counted, signed_like(sqrt(smaller(ratio, _CLIP * _CLIP)) + 1e-100, out.innovation), 0.0)
     if lanes_in(plant) == 1:
         _follow_evidence(out, lane_of(ratio, 0))
     _follow_whiteness(out, z, ratio, counted)
@@ -75,21 +73,20 @@ def _gamma_ratio(dof: float) -> float:
 def follow_repeats(out: Output) -> None:
     step = abs(out.y - out.last)
     moved = step > 0
-    run = smaller(out.repeats, 2 * repeats_allowed(out))
-    out.usual_repeats = fma(where(moved, 0.02, 0.0), run - out.usual_repeats, out.usual_repeats + 1e-30)
+    run = smaller(out.repeats, 2 * out.most_repeats)
+    out.usual_repeats = fma(where(moved, 0.02, 0.0), run - out.usual_repeats, out.usual_repeats + TINY)
     out.repeats = where(moved, 0.0, out.repeats + where(step == 0, 1.0, 0.0))
     out.quantum = where(moved, smaller(step, out.quantum), out.quantum)
     out.last = where(out.y == out.y, out.y, out.last)
 
 
 @inline
-def review_errors(plant: Plant, out: Output) -> None:
-    """Set the least noise level, and whether the errors are far from white."""
-    if plant.guarded:
-        rounding = where(out.quantum < math.inf, out.quantum * out.quantum / 12, 0.0)
-        precision = _PRECISION * smaller(larger(out.calm_high, -out.calm_low), 1e100)
-        precision = larger(precision, 0.0)
-        out.floor = larger(rounding * smaller(out.usual_repeats, 1.0), precision * precision)
+def review_errors(plant: Plant, j: int) -> None:
+    """Set the limits that move slowly, and whether the errors are far from white."""
+    out = part(plant.output, j)
+    out.floor = least_noise(plant, j)
+    out.most_repeats = 1.0 + 14.0 * (out.usual_repeats + 20.0 / (out.rows + 20.0))
+    out.most_leverage = larger(0.01 * out.most_leverage, MOST_LEVERAGE)
     loudest = 0.0
     for k in range(ECHOES):
         loudest = larger(abs(out.echo[k]), loudest)
@@ -104,9 +101,8 @@ def follow_products(plant: Plant) -> None:
     whole = 1.0
     for j in range(plant.outputs):
         out = part(plant.output, j)
-        whole = where((out.counts > 0) | (out.unseen > _LONG_UNSEEN), whole, 0.0)
-        size = sqrt(out.square)
-        plant.residuals[j] = where(out.innovation < 0, -size, size)
+        whole = where((out.counts > 0) | (out.unseen > PATIENT_ROWS), whole, 0.0)
+        plant.residuals[j] = signed_like(sqrt(out.square), out.innovation)
     keep = where(whole > 0, plant.forgetting, 1.0)
     for j in range(plant.outputs):
         own, row = whole * plant.residuals[j], plant.products + j * plant.outputs

@@ -22,6 +22,7 @@ from peterka.numerics.stream.plant import (
     Output,
     Plant,
     is_warm,
+    least_noise,
     mark,
     raise_flag,
     shown_prediction,
@@ -36,12 +37,6 @@ _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
 _STARVED_ROWS = 50
-
-
-@inline
-def repeats_allowed(out: Output) -> float:
-    """A longer run of one value has a chance of about e⁻¹⁴, going by the runs that this sensor has had."""
-    return 1.0 + 14.0 * out.usual_repeats
 
 
 @kernel
@@ -103,6 +98,7 @@ def _reconsider(plant: Plant, j: int) -> bool:
         plant.marks[place] = 0.0
         clear_doubt(plant, j)
     else:
+        out.alarm -= 0.5
         mark(plant, 1, j, IMPUTED)
     return True
 
@@ -113,8 +109,9 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
     after_outlier, out.suspect = out.suspect == out.y, math.nan
     out.alarm = out.alarm * _ALARM_FADE if out.alarm > 0.2 else 0.0
     out.innovation = out.y - out.pred
-    if not is_warm(plant, out):
+    if not is_warm(plant, out) and (out.unseen <= PATIENT_ROWS or plant.outputs == 1 or out.rows > 0):
         raise_flag(plant, WARMUP)
+        out.floor = least_noise(plant, j)
         plant.restless = 1.0
     if out.y != out.y:
         raise_flag(plant, MISSING)
@@ -129,8 +126,6 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
         out.wanting = 0.0
     else:
         out.wanting = PATIENT_ROWS + 1
-    if worst > 0 and out.wanting > _STARVED_ROWS + plant.depth:
-        raise_flag(plant, STARVED)
     if not plant.guarded:
         accept(plant, j, out.y)
     else:
@@ -138,10 +133,12 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
         tested = is_warm(plant, out) and worst <= IMPUTED and out.blind == 0
         outlying = tested and square > GATE
         if not square <= GATE and _is_wild(plant, j):
+            out.wanting = min(out.wanting, PATIENT_ROWS + 1)
             return
-        if _is_frozen(plant, j, square if tested else 0.0, outlying and after_outlier):
+        if _is_frozen(plant, j, square if tested else 0.0, after_outlier and (outlying or out.leverage > 3)):
             accept(plant, j, out.y)
             out.weight = out.counts = 0.0
+            out.wanting = min(out.wanting, PATIENT_ROWS + 1)
         elif outlying:
             _take_outlier(plant, j, square)
         else:
@@ -152,6 +149,8 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             plant.restless = 1.0
     if worst > 0 or out.blind > 0:
         out.counts = 0.0
+    if worst > 0 and out.wanting > _STARVED_ROWS + plant.depth:
+        raise_flag(plant, STARVED)
     _mind_overflow(plant, j)
 
 
@@ -199,18 +198,17 @@ def _is_wild(plant: Plant, j: int) -> bool:
 def _is_frozen(plant: Plant, j: int, square: float, repeated_outlier: bool) -> bool:
     """Whether y has kept one value for too long to be chance. It is stuck if it should have moved."""
     out = part(plant.output, j)
-    long_run = out.repeats >= repeats_allowed(out) or out.surprise > 0 or repeated_outlier
+    long_run = out.repeats >= out.most_repeats or out.surprise > 0 or repeated_outlier
     if not (plant.dynamic and out.y == out.last and long_run):
         out.surprise = 0.0
         return False
-    driven = plant.inputs == 0 or plant.still <= out.repeats
+    driven = plant.inputs == 0 or plant.still + 1 < out.repeats
     if out.surprise <= GATE:
         out.surprise = max(out.surprise + (square - 2.0 if driven else 0.0), 1.0)
     if out.surprise > GATE:
         raise_flag(plant, STUCK)
         mark(plant, 0, j, HELD)
-    else:
-        raise_flag(plant, UNEXCITED)
+    raise_flag(plant, UNEXCITED)
     return True
 
 
@@ -220,6 +218,8 @@ def _is_believed(plant: Plant, j: int, square: float, beyond: float) -> bool:
     out = part(plant.output, j)
     if out.alarm > _BELIEVED or (out.outlier_run > 1 and plant.marks[slot(plant, 1, j)] == 0):
         return True  # one of many, or it follows one that it has borne out
+    if out.repeats > out.most_repeats and beyond <= _PLAUSIBLE:
+        return True  # a frozen value has thawed
     if out.trust == 0:
         # The first ever: a mild one is a heavy tail, the more so for a model that idle data have taught.
         return square < (_MILD_WHEN_IDLE if out.unexcited else _MILD)

@@ -19,10 +19,12 @@ from peterka.numerics.blocks import (
     Setting,
     Size,
     Table,
+    part,
     parts,
     verb,
 )
 from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import larger, smaller, where
 
 # What a value in the ring is, where it is not a measurement.
 IMPUTED = 1.0  # a prediction, of known variance
@@ -51,6 +53,7 @@ class Output(Block):
     given_weight: Number  # the user's
     sound: Number  # how many leading regressors are measurements
     counts: Number  # 1 if the error counts towards the noise level
+    most_leverage: Number
     inflation: Number  # the error's variance, in units of the noise
     square: Number  # the error's square, as a sample of the noise variance
     release: Number  # variance to add to the constant before the row is learned, in units of the noise
@@ -68,6 +71,7 @@ class Output(Block):
     quantum: Number  # the smallest step seen
     repeats: Number
     usual_repeats: Number
+    most_repeats: Number  # a longer run has a chance of about e⁻¹⁴, going by this sensor's past
     surprise: Number  # the evidence that the present run of repeats is a stuck sensor
     # Outliers.
     suspect: Number  # the last y, if it was an outlier that the next may yet bear out
@@ -81,8 +85,8 @@ class Output(Block):
     overflows: Number
     # Fading sums over standardised errors z.
     centre: Cells  # the recent mean of x
-    score: Cells  # z (x - centre)
-    spread: Cells  # its squares
+    spread: Cells  # its mean distance from that
+    score: Cells  # z sign(x - centre)
     bias: Number  # z
     bias_spread: Number
     recent: Cells  # the last few z
@@ -150,7 +154,7 @@ class Plant(Block):
     opening: Cells  # the first values
     # Split samples.
     clock: Cells
-    observed: Number  # 1 between `observe` and `apply`
+    observed: Count  # 1 between `observe` and `apply`
     nothing: Scratch  # NaN
     inbox: Scratch  # u, then y
     waiting: Cells  # with feed-through: y, its weight and whether to learn it, until u comes
@@ -177,6 +181,15 @@ def mark(plant: Plant, lag: int, channel: int, kind: float) -> None:
 @inline
 def is_warm(plant: Plant, out: Output) -> Any:
     return out.rows + plant.prior_count >= WARM
+
+
+@inline
+def least_noise(plant: Plant, j: int) -> Any:
+    """The variance of rounding: to a float, or to the steps of a sensor that often repeats itself."""
+    out = part(plant.output, j)
+    precision = 1e-13 * larger(larger(plant.high[j], -plant.low[j]), 0.0)
+    coarse = where(out.quantum < 1e150, smaller(out.usual_repeats - 0.05, 1.0) * out.quantum * out.quantum, 0.0)
+    return larger(coarse / 12, precision * precision) * plant.guarded
 
 
 # A learner is a subclass of Output with bodies for these. The first three serve eight plants too.

@@ -9,7 +9,7 @@ from peterka.numerics.lanes import in_lane, larger, some, sqrt, where
 from peterka.numerics.stream.changes import look_for_change
 from peterka.numerics.stream.channels import examine_inputs
 from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors
-from peterka.numerics.stream.faults import GATE, examine, repeats_allowed
+from peterka.numerics.stream.faults import GATE, examine
 from peterka.numerics.stream.lags import filter_inputs, predict_outputs
 from peterka.numerics.stream.plant import Plant, learn, review, slot
 
@@ -88,7 +88,7 @@ def measure(plant: Plant, y: Any, spacing: int, weight: float, learns: bool) -> 
         odd |= ~((value >= plant.low[j]) & (value <= plant.high[j]) & (out.blind == 0))
         if plant.guarded:
             odd |= ~(error * error * max(weight, 1.0) <= GATE * out.variance)
-            odd |= (value == out.last) & (out.repeats >= repeats_allowed(out))
+            odd |= (value == out.last) & (out.repeats >= out.most_repeats)
         else:
             odd |= ~(abs(error) < 1e150)
     if some(odd):
@@ -117,7 +117,7 @@ def _review(plant: Plant) -> None:
     unexcited = correlated = 0.0
     for j in range(plant.outputs):
         out = part(plant.output, j)
-        review_errors(plant, out)
+        review_errors(plant, j)
         review(out, plant)
         if plant.guarded:
             look_for_change(plant, j)
