@@ -85,7 +85,9 @@ def test_box_jenkins(seed):
 
 def test_one_polynomial_per_output_through_faults():
     u = signs(6000)
-    y = np.column_stack([P.respond(u, lfilter([1, c], 1, 0.3 * noise(6000, k))) for k, c in enumerate([0.6, -0.5])])
+    y = np.column_stack(
+        [P.respond(u, lfilter([1, c], 1, 0.3 * noise(6000, k))) for k, c in enumerate([0.6, -0.5])]
+    )
     y[1000::97, 0], y[3000, 1] = np.nan, 1e9
     est = ARMAX(1, 1, 1, outputs=2)
     est.run(u, y)

@@ -17,7 +17,12 @@ def matched(model, plant):
 
 @pytest.mark.parametrize(
     ("start", "count", "value"),
-    [*((k, 1, 1e9) for k in (*range(10), 15, 25, 1000)), *((k, 3, -9999) for k in (0, 1, 5, 1000)), (1000, 500, -9999), (5, 500, -9999)],
+    [
+        *((k, 1, 1e9) for k in (*range(10), 15, 25, 1000)),
+        *((k, 3, -9999) for k in (0, 1, 5, 1000)),
+        (1000, 500, -9999),
+        (5, 500, -9999),
+    ],
 )
 def test_gross_outputs(model, plant, start, count, value):
     u, y = plant.simulate(start + count + 100, seed=start)
@@ -98,7 +103,9 @@ def test_invalid_value_is_missing(model, channel):
 def test_real_change_is_followed(model, plant, change, seed):
     u, e, after = signs(3400, seed), plant.noise * noise(3400, seed), np.arange(3400) >= 3000
     shift, gain = 20 * plant.noise * after, 4 if change == "gain" else 1
-    y = plant.respond(u * np.where(after, gain, 1), e + shift * (change == "equation")) + shift * (change == "sensor")
+    y = plant.respond(u * np.where(after, gain, 1), e + shift * (change == "equation")) + shift * (
+        change == "sensor"
+    )
     est = model()
     trace = est.run(u, y, keep="theta")
     assert 3000 <= flagged(trace, Flag.CHANGE)[0] < 3200
@@ -154,7 +161,9 @@ def test_regression_sets_outliers_aside():
     assert reg.noise_cov < 0.02
 
 
-ANY = st.one_of(st.floats(-1e100, 1e100), st.floats(-3, 3), st.sampled_from([np.nan, 0, 1e100, -1e100, 1e-300, -9999]))
+ANY = st.one_of(
+    st.floats(-1e100, 1e100), st.floats(-3, 3), st.sampled_from([np.nan, 0, 1e100, -1e100, 1e-300, -9999])
+)
 BURSTS = st.lists(st.tuples(ANY, ANY, st.integers(1, 40), st.booleans()), max_size=8)
 
 

@@ -10,7 +10,11 @@ BEFORE, AFTER = 3000, 300
 
 def idle_log(plant, kind, idle):
     k = np.arange(idle)
-    quiet = {"dithered": 1 + 1e-4 * signs(idle, 1), "fading": np.exp(-k / 2000) * signs(idle, 1), "zeros": 0 * k}
+    quiet = {
+        "dithered": 1 + 1e-4 * signs(idle, 1),
+        "fading": np.exp(-k / 2000) * signs(idle, 1),
+        "zeros": 0 * k,
+    }
     u = np.r_[signs(BEFORE), quiet.get(kind, np.ones(idle)), signs(AFTER, 2)]
     e = plant.noise * noise(len(u))
     y = plant.respond(u, e)
@@ -42,7 +46,7 @@ KINDS = ["constant", "dithered", "fading", "frozen", "zeros"]
 def test_idle_plant(model, plant, kind):
     trace = check_idle(model(), plant, kind, 1_000_000 if model is ARX else 100_000, 0.999)
     if kind != "fading":
-        assert BEFORE <= flagged(trace, Flag.UNEXCITED)[-1]
+        assert flagged(trace, Flag.UNEXCITED)[-1] >= BEFORE
         assert (trace.flags[BEFORE : BEFORE + 500] & Flag.UNEXCITED).any()
     assert not (trace.flags[100:BEFORE] & Flag.UNEXCITED).any()
 

@@ -34,7 +34,13 @@ def test_regression_is_batch_least_squares(n, outputs, seed):
     assert_allclose(found["theta_std"][-1], np.sqrt(np.diag(cov)), rtol=1e-7)
 
 
-@given(st.integers(0, 5), st.integers(0, 4), st.integers(0, 6), st.integers(1, 3), st.sampled_from([0.9, 0.99, 1]))
+@given(
+    st.integers(0, 5),
+    st.integers(0, 4),
+    st.integers(0, 6),
+    st.integers(1, 3),
+    st.sampled_from([0.9, 0.99, 1]),
+)
 def test_arx_is_exponentially_weighted_least_squares(na, nb, delay, channels, forgetting):
     u, y = noise(900).reshape(-1, 3)[:, :channels], noise(600, 1).reshape(-1, 2)[:, :channels]
     est = ARX(na, nb, delay, channels, y.shape[1], forgetting=forgetting, safeguards=False)

@@ -15,7 +15,12 @@ EXACT = {"forgetting": 1.0, "safeguards": False}
 def problem(n, rows, seed):
     rng = np.random.default_rng(seed)
     x, root = rng.normal(size=(rows, n)), rng.normal(size=(n, n))
-    return x, x @ rng.normal(size=n) + 0.5 * rng.normal(size=rows), rng.normal(size=n), root @ root.T + 0.1 * np.eye(n)
+    return (
+        x,
+        x @ rng.normal(size=n) + 0.5 * rng.normal(size=rows),
+        rng.normal(size=n),
+        root @ root.T + 0.1 * np.eye(n),
+    )
 
 
 @given(st.integers(1, 10), st.integers(1, 30), st.integers(0, 1000))
@@ -43,7 +48,9 @@ def test_evidence_without_a_prior_is_given_the_first_rows():
 
         squares = np.sum((y[:rows] - x[:rows] @ least_squares(x[:rows], y[:rows])) ** 2)
         half = (rows - 3) / 2
-        return gammaln(half) - half * np.log(np.pi * squares) - np.linalg.slogdet(x[:rows].T @ x[:rows])[1] / 2
+        return (
+            gammaln(half) - half * np.log(np.pi * squares) - np.linalg.slogdet(x[:rows].T @ x[:rows])[1] / 2
+        )
 
     assert reg.log_evidence == pytest.approx(log_integral(200) - log_integral(4), abs=1e-6)
 
@@ -106,7 +113,9 @@ def test_bounds_give_bounded_least_squares(n, seed):
 def test_drift_is_the_kalman_filter():
     x, y, mean, cov = problem(4, 100, 3)
     drift = np.array([0.1, 0, 0.02, 0.3])
-    reg = Regression(4, drift=drift, prior_mean=mean, prior_cov=cov, noise_std=0.5, noise_dof=np.inf, safeguards=False)
+    reg = Regression(
+        4, drift=drift, prior_mean=mean, prior_cov=cov, noise_std=0.5, noise_dof=np.inf, safeguards=False
+    )
     peer = KalmanFilter(4, 1)
     peer.x, peer.P, peer.Q, peer.R = mean, cov, np.diag(drift**2), 0.25
     for row, value in zip(x, y, strict=True):
@@ -168,7 +177,11 @@ def test_prefilter_is_least_squares_on_filtered_rows():
     est = ARX(1, 1, prefilter=2, sample_time=0.01, **EXACT)
     est.run(u, y)
     low_pass = signal.butter(2, 2, fs=100)
-    assert_allclose(est.theta, least_squares(*(signal.lfilter(*low_pass, a, axis=0) for a in lagged(u, y, 1, 1))), atol=1e-8)
+    assert_allclose(
+        est.theta,
+        least_squares(*(signal.lfilter(*low_pass, a, axis=0) for a in lagged(u, y, 1, 1))),
+        atol=1e-8,
+    )
     guarded, unfiltered = ARX(1, 1, prefilter=0.02), ARX(1, 1)
     guarded.run(u, y), unfiltered.run(u, y)
     assert abs(guarded.theta[0] - 0.8) < 0.01 < 0.02 < abs(unfiltered.theta[0] - 0.8)
@@ -178,7 +191,9 @@ def test_input_filter_is_a_first_order_lag():
     u, pole = signs(500), np.exp(-2 * np.pi * 0.02)
     smooth = signal.lfilter([1 - pole], [1, -pole], u, zi=[pole * u[0]])[0]
     y = P.respond(smooth, 0.01 * noise(500))
-    assert_allclose(ARX(input_filter=0.02, **EXACT).run(u, y).pred, ARX(**EXACT).run(smooth, y).pred, atol=1e-7)
+    assert_allclose(
+        ARX(input_filter=0.02, **EXACT).run(u, y).pred, ARX(**EXACT).run(smooth, y).pred, atol=1e-7
+    )
 
 
 def test_decimate_learns_the_slow_model_and_predicts_every_sample():

@@ -121,7 +121,7 @@ class Auto(DynamicModel):
 
     def forecast(self, U: Any) -> Forecast:
         """The first row is the average's prediction, and the shown member carries it on."""
-        if not (self.inputs and self._slab.item(self._observed_at)):
+        if not (self.inputs and self._is_observed()):
             return super().forecast(U)
         # The average answers to the input that is yet to be applied, so let a copy apply it.
         planned, twin = self._planned(U), self.copy()

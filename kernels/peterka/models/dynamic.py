@@ -31,6 +31,9 @@ class DynamicModel(Exports):
     def _observed_at(self) -> int:
         return int(self._design.plan.places("observed"))
 
+    def _is_observed(self) -> bool:
+        return self._slab.view(np.int64).item(self._observed_at) > 0
+
     @cached_property
     def _wanders(self) -> bool:
         output = self._design.plan.given["output"][0].given
@@ -69,7 +72,7 @@ class DynamicModel(Exports):
         self._call(self._address, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
         if self._wanders:
             work[ahead.wander_at :][: len(self.outputs)] = self._wander(ahead.part(work, "noise_cov"))
-        observed, result = self._slab.item(self._observed_at) > 0, 0 if said is None else address_of(said)
+        observed, result = self._is_observed(), 0 if said is None else address_of(said)
         answer = ahead.call(address, ahead.shape, planned.ravel(), steps, observed, result, self._wanders)
         if answer == BAD_PLAN:
             self._planned(planned)

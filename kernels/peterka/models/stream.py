@@ -19,8 +19,9 @@ from peterka.numerics.blocks import Plan, address_of, aligned, whole_chunks
 from peterka.numerics.clock import PERIOD
 from peterka.numerics.jit import Entry
 from peterka.numerics.stream import calls
-from peterka.numerics.stream.calls import GIVE_FLAGS, HAS_U, HAS_Y, LEARNS, REFUSED, SCALAR
+from peterka.numerics.stream.calls import GIVE_FLAGS, REFUSED, SCALAR
 from peterka.numerics.stream.estimates import COVARIANCE, DEVIATIONS, PREDICTION, THETA
+from peterka.numerics.stream.samples import HAS_U, HAS_Y, LEARNS
 from peterka.results import Trace
 
 NAN = math.nan
@@ -28,7 +29,7 @@ _PLAIN = frozenset({float, np.float64, int, np.float32, np.int64})
 _FLOAT = np.dtype(np.float64)
 _STEP = HAS_U | HAS_Y | LEARNS
 _SCALAR_STEP = _STEP | SCALAR
-_DETAIL = {"theta": THETA, "theta_std": DEVIATIONS, "cov": COVARIANCE}
+DETAIL_OF = {"theta": THETA, "theta_std": DEVIATIONS, "cov": COVARIANCE}
 
 
 class Design:
@@ -163,14 +164,15 @@ class StreamModel(Estimator):
 
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
         design, count = self._design, len(rows.y)
-        detail = max((_DETAIL[name] for name in keep), default=PREDICTION)
+        detail = max((DETAIL_OF[name] for name in keep), default=PREDICTION)
         length = design.lengths[detail]
-        kept = np.empty(count * length + design.spare if keep else 0)
+        kept = np.empty(count * length if keep else 0)
         said, flags = np.empty((3, *rows.y.shape)), np.empty(count, np.uint16)
         arrays = rows.u, rows.y, rows.t, rows.weight, rows.learn, said[0], said[1], said[2], flags, kept
-        job = np.array([count, length, detail, 1, *map(address_of, arrays)])
+        work = np.empty(design.spare if keep else 0)
+        job = np.array([0, count, length, detail, 1, address_of(work), *map(address_of, arrays)])
         self._ask(calls.RUN, address_of(job))
-        table = kept[: count * length].reshape(-1, length)
+        table = kept.reshape(-1, length)
         history = {
             key: table[:, design.places[key][0]].reshape(count, *design.places[key][1]) for key in keep
         }
@@ -204,10 +206,10 @@ class StreamModel(Estimator):
 
     def _value(self, key: str, covariance: bool = False) -> Any:
         where, shape = self._design.places[key]
-        values = self._own_estimate(_DETAIL.get(key, PREDICTION))[where]
+        values = self._own_estimate(DETAIL_OF.get(key, PREDICTION))[where]
         if len(self.outputs) > 1:
             return values.reshape(shape).copy()
-        return values.reshape(shape[1:]).copy() if key in _DETAIL else values.item()
+        return values.reshape(shape[1:]).copy() if key in DETAIL_OF else values.item()
 
     def _predictions(self) -> Array:
         return self._field("output.pred" if self._design.structure.dynamic else "output.said")
@@ -261,7 +263,7 @@ class StreamModel(Estimator):
         """The present model and lags, as plain arrays."""
         flat = np.empty(Recursion.length(self._design.structure))
         self._ask(calls.RECURSION, address_of(flat))
-        return Recursion(self._design.structure, flat, bool(self._field("observed")))
+        return Recursion(self._design.structure, flat, bool(self._field("observed").view(np.int64)))
 
     # Keeping.
 

@@ -87,9 +87,9 @@ def address_of(array: np.ndarray) -> int:
     return array.ctypes.data if array.size else 0
 
 
-def aligned(length: int) -> np.ndarray:
-    """Zeros that start on a cache line."""
-    spare = np.zeros(length + LANES)
+def aligned(length: int, make: Any = np.zeros) -> np.ndarray:
+    """Floats that start on a cache line."""
+    spare = make(length + LANES)
     start = -address_of(spare) // 8 % LANES
     return spare[start : start + length]
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -42,9 +41,7 @@ WIDE = CellsType("WIDE", LANES, Vector)
 LANE = CellsType("LANE", LANES, types.float64)
 SHARED = CellsType("SHARED", 1, types.float64)
 INTEGERS = CellsType("INTEGERS", 1, types.int64)
-SHORTS = CellsType("SHORTS", 1, types.uint16)
 CONSTANTS = CellsType("CONSTANTS", 1, types.int64)  # integers that no kernel writes
-_SHORT = ir.IntType(16)
 
 
 @register_model(CellsType)
@@ -54,15 +51,11 @@ class _Model(models.PrimitiveModel):
 
 
 def moved(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
-    if kind == SHORTS:
-        return builder.bitcast(
-            builder.gep(builder.bitcast(pointer, _SHORT.as_pointer()), [index]), pointer.type
-        )
     return builder.gep(pointer, [builder.mul(index, INT64(kind.stride))], inbounds=True)
 
 
 def _typed(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
-    machine = {Vector: DOUBLES, types.int64: INT64, types.uint16: _SHORT}.get(kind.item, DOUBLE)
+    machine = {Vector: DOUBLES, types.int64: INT64}.get(kind.item, DOUBLE)
     return builder.bitcast(moved(builder, kind, pointer, index), machine.as_pointer())
 
 
@@ -74,7 +67,7 @@ def load(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
 
 
 def store(builder: Any, kind: CellsType, pointer: Any, index: Any, value: Any) -> None:
-    builder.store(value, _typed(builder, kind, pointer, index), align=2 if kind == SHORTS else 8)
+    builder.store(value, _typed(builder, kind, pointer, index), align=8)
 
 
 @type_callable(operator.getitem)
@@ -129,7 +122,26 @@ def _opener(kind: CellsType) -> Any:
     return intrinsic(lambda typing, address: (kind(types.int64), emit))
 
 
-floats_at, vectors_at, integers_at, shorts_at = map(_opener, (SOLO, WIDE, INTEGERS, SHORTS))
+floats_at, vectors_at, integers_at = _opener(SOLO), _opener(WIDE), _opener(INTEGERS)
+
+
+@intrinsic
+def cells_like(typing: Any, like: Any, address: Any) -> Any:
+    """Cells of the same kind at an address."""
+    return like(like, types.int64), lambda context, builder, _, args: builder.inttoptr(args[1], args[0].type)
+
+
+@intrinsic
+def store_bits(typing: Any, address: Any, a: Any, b: Any) -> Any:
+    """Write a | b as a uint16 for each lane. Both hold whole numbers."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        wide, short = (ir.VectorType(t, LANES) if a == Vector else t for t in (INT32, ir.IntType(16)))
+        bits = builder.or_(builder.fptosi(args[1], wide), builder.fptosi(args[2], wide))
+        builder.store(builder.trunc(bits, short), builder.inttoptr(args[0], short.as_pointer()), align=2)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, a, a), emit
 
 
 @intrinsic

@@ -25,10 +25,16 @@ from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, revie
 from peterka.numerics.averaging.weights import SLOW_ROWS, average, count_misses, score
 from peterka.numerics.blocks import Number, lane, opener, part, parts
 from peterka.numerics.cells import floats_at, vectors_at
-from peterka.numerics.factor import VAST, back_substitute
+from peterka.numerics.factor import VAST
 from peterka.numerics.jit import entry, inline, kernel
 from peterka.numerics.lanes import LANES, fma, where
-from peterka.numerics.learners.memory import credible, hold_idle_pivots, write_factor, write_factor_root
+from peterka.numerics.learners.memory import (
+    credible_prediction,
+    hold_idle_pivots,
+    solve_credible,
+    write_factor,
+    write_factor_root,
+)
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.estimates import COVARIANCE, PREDICTION, THETA, write_estimate
 from peterka.numerics.stream.plant import (
@@ -72,11 +78,10 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     needed = out.reach[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)]
     average(out, plant.ring[slot(plant, 1, j)], max(out.fresh, needed))
     out.blind = 0 < shown_bank(out).blind <= out.shown_size
-    f, pred, leverage = shown_bank(out).factor, 0.0, 0.0
+    f, leverage = shown_bank(out).factor, 0.0
     for i in range(int(out.shown_size)):
-        pred = fma(f.xi[i], credible(f, i, out.noise), pred)
         leverage = fma(f.xi[i] * f.xi[i], f.p[i], leverage)
-    out.shown_pred, out.shown_leverage = pred, leverage
+    out.shown_pred, out.shown_leverage = credible_prediction(f, int(out.shown_size), out.noise), leverage
     find_terms(out, plant, out.picks + int(out.shown_lane), int(out.shown_size), out.shown)
 
 
@@ -183,9 +188,7 @@ def _rescale(out: AutoOutput, plant: Plant, share: float) -> None:
 @linearise.of(AutoOutput)
 def _linearise(out: AutoOutput, plant: Plant, j: int) -> None:
     f, size = shown_bank(out).factor, int(out.shown_size)
-    for i in range(size):
-        out.spare[i] = credible(f, i, out.noise)
-    back_substitute(f, size, out.spare)
+    solve_credible(f, size, out.noise, out.spare)
     _fill(out.beta, plant.terms, 0.0)
     for i in range(size):
         out.beta[int(out.shown[i])] = out.spare[i]

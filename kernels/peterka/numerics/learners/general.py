@@ -18,6 +18,7 @@ from peterka.numerics.learners.colour import (
 from peterka.numerics.learners.memory import (
     KEPT_ROWS,
     capped_weight,
+    caution,
     cut_memory,
     keep_share,
     learn_row,
@@ -218,7 +219,7 @@ def _linearise(out: GeneralOutput, plant: Plant, j: int) -> None:
     theta = out.theta
     if not out.nonlinear:
         theta = out.work
-        solve_credible(best_factor(out), out, theta)
+        solve_credible(best_factor(out), out.factor.n, caution(out), theta)
         theta[out.factor.n] = 1.0
     _expand(out, plant, j, theta)
     for k in range(out.order if out.known else 0):

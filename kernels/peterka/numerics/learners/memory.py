@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from peterka.numerics.blocks import Block, Cells, Indices, Number, Size, inner, lane, lanes_in
-from peterka.numerics.cells import any_item, lane_cells, sums_before, total
+from peterka.numerics.cells import any_item, lane_cells, sums_before
 from peterka.numerics.factor import (
     VAST,
     Factor,
@@ -19,6 +19,7 @@ from peterka.numerics.factor import (
     invert,
     new_direction,
     open_pivot,
+    place,
 )
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, TINY, fma, in_lane, lane_of, larger, log, smaller, some, sqrt, where
@@ -41,7 +42,7 @@ class Memory(Block):
     release: Number  # as in `Output`
     samples: Number  # how many rows the factor is worth
     excitation: Cells  # the recent mean of xi²
-    least: Cells  # the smallest p so far
+    least: Cells  # the inverse of the highest excitation that has lasted
     excited: Cells  # 1 or 0
     forgets: Cells
 
@@ -60,7 +61,7 @@ def memory_fields(n: int, lanes: int) -> dict[str, Any]:
 
 class FactorOutput(Output, Memory):
     drifting: Size
-    cautious: Size  # whether predictions leave out what is not `credible`
+    cautious: Size  # whether predictions leave out what is not credible
     shown: Indices  # [pivot]: its parameter's place among the names
     term: Indices  # [pivot]: the regressor in x whose score speaks of it
     level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
@@ -70,26 +71,33 @@ class FactorOutput(Output, Memory):
 def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
     out.pred, out.leverage = eliminate(f, x)
     if out.cautious and some(out.leverage > _NOVEL):
-        pred = 0.0
-        for i in range(0, f.n, x.width):
-            pred = fma(f.xi.chunk[i], credible(f, i, out.noise), pred)
-        out.pred = where(out.leverage > _NOVEL, total(x, pred), out.pred)
+        for k in range(lanes_in(f)):
+            if in_lane(out.leverage > _NOVEL, k):
+                lane(out, k).pred = credible_prediction(lane(f, k), f.n, lane_of(out.noise, k))
     out.blind = 0.0
     if some(f.empty > 0):
         for k in range(lanes_in(f)):
             lane(out, k).blind = new_direction(lane(f, k), lane_cells(x, k)) + 1
 
 
-@inline
-def credible(f: Factor, i: int, noise: Any) -> Any:
-    """A chunk of r, less the coefficients that are mere noise and would be taken far beyond their data."""
-    xi, r, p = f.xi.chunk[i], f.r.chunk[i], f.p.chunk[i]
-    novelty = xi * xi * p
-    if not some(novelty > _NOVEL):
-        return r
-    # The further out, the surer a coefficient must be.
-    doubtful = r * r < (_SIGNIFICANT + 2 * log(larger(novelty / _NOVEL, 1.0))) * noise * p
-    return where((novelty > _NOVEL) & doubtful, 0.0, r)
+@kernel
+def credible_prediction(f: Factor, size: int, noise: float) -> float:
+    """From the first `size` pivots, less those whose coefficient is mere noise, taken far beyond its data.
+
+    Leaves in `f.gain` what is added to each xi for want of those, and NaN at each of them.
+    """
+    pred, first_dropped = 0.0, size
+    for j in range(size):
+        added, column = 0.0, f.upper + place(0, j, f.p.width)
+        for i in range(first_dropped, j):
+            added += (f.xi[i] if math.isnan(f.gain[i]) else -f.gain[i]) * column[i * f.p.width]
+        xi, r, p = f.xi[j] + added, f.r[j], f.p[j]
+        # The further out, the surer a coefficient must be.
+        if xi * xi * p > _NOVEL and r * r < (_SIGNIFICANT + 2 * log(xi * xi * p / _NOVEL)) * noise * p:
+            f.gain[j], first_dropped = math.nan, min(first_dropped, j)
+        else:
+            f.gain[j], pred = added, fma(xi, r, pred)
+    return pred
 
 
 @inline
@@ -99,7 +107,9 @@ def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
     capped = (weight * leverage > most) & (out.release <= 1)
     if not (plant.guarded and some(capped)):
         return weight
-    out.most_leverage = where(out.leverage > out.most_leverage, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
+    out.most_leverage = where(
+        out.leverage > out.most_leverage, smaller(4 * out.most_leverage, 1e30), out.most_leverage
+    )
     return where(capped, most / leverage, weight)
 
 
@@ -162,8 +172,10 @@ def hold_idle_pivots(memory: Memory, guarded: bool) -> Any:
     f, idle = memory.factor, False
     for i in range(0, f.n, f.p.width):
         p = f.p.chunk[i]
-        least = memory.least.chunk[i] = where(p > 0, smaller(p, memory.least.chunk[i]), math.inf)
-        excited = (p > 0) & (_IDLE * memory.excitation.chunk[i] * memory.samples * least >= 1)
+        excitation = memory.excitation.chunk[i]
+        lasting = larger(p * memory.samples, 1.0 / excitation)
+        least = memory.least.chunk[i] = where(p > 0, smaller(lasting, memory.least.chunk[i]), math.inf)
+        excited = (p > 0) & (_IDLE * excitation * least >= 1)
         memory.excited.chunk[i] = where(excited, 1.0, 0.0)
         if guarded:
             memory.forgets.chunk[i] = where(excited | (p == 0), 1.0, 0.0)
@@ -191,8 +203,6 @@ def cut(memory: Memory, out: Output, term: Any) -> None:
     for i in range(f.n):
         if memory.excited[i] or dynamics:
             f.p[i] = min(f.p[i] * max(memory.samples / KEPT_ROWS, 1.0), 1e220)
-        if memory.excited[i]:
-            memory.least[i] = math.inf
     memory.samples = min(memory.samples, KEPT_ROWS)
 
 
@@ -208,11 +218,22 @@ def keep_share(memory: Memory, share: float) -> None:
 
 
 @kernel
-def solve_credible(f: Factor, out: FactorOutput, theta: Any) -> None:
-    """The coefficients behind the last prediction from f."""
-    for i in range(0, f.n, theta.width):
-        theta.chunk[i] = credible(f, i, out.noise if out.cautious else 0.0)
-    back_substitute(f, f.n, theta)
+def solve_credible(f: Factor, size: int, noise: float, theta: Any) -> None:
+    """The coefficients behind `credible_prediction`. With a noise of 0, none is left out."""
+    credible_prediction(f, size, noise)
+    for j in range(size):
+        theta[j] = f.r[j]
+    for j in range(size - 1, -1, -1):
+        column = f.upper + place(0, j, f.p.width)
+        known = theta[j] = 0.0 if math.isnan(f.gain[j]) else theta[j]
+        for i in range(j):
+            theta[i] = fma(-column[i * f.p.width], known, theta[i])
+
+
+@inline
+def caution(out: FactorOutput) -> float:
+    """The noise level to give to `solve_credible`."""
+    return out.noise if out.cautious and out.leverage > _NOVEL else 0.0
 
 
 @kernel

@@ -8,6 +8,7 @@ from peterka.numerics.lanes import where
 from peterka.numerics.learners.memory import (
     FactorOutput,
     capped_weight,
+    caution,
     cut_memory,
     keep_share,
     learn_row,
@@ -60,7 +61,7 @@ def _rescale(out: PlainOutput, plant: Plant, share: float) -> None:
 
 @linearise.of(PlainOutput)
 def _linearise(out: PlainOutput, plant: Plant, j: int) -> None:
-    solve_credible(out.factor, out, out.beta)
+    solve_credible(out.factor, out.factor.n, caution(out), out.beta)
 
 
 @write_root.of(PlainOutput)

@@ -74,6 +74,6 @@ def rebuild(out: GeneralOutput, plant: Plant) -> None:
     out.squares = out.most_squares = squares
     out.since_rebuilt, out.samples = 0.0, out.kept_rows
     for i in range(f.n):
-        out.tightest[i] = out.least[i] = math.inf
+        out.tightest[i] = math.inf
     if not plant.guarded:
         out.noise_sum, out.noise_count, out.square = squares, count - out.counts, 0.0

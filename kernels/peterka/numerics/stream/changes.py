@@ -13,14 +13,14 @@ from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import TINY, fma, in_lane, signed_like, some, where
-from peterka.numerics.stream.plant import Output, Plant, discount, least_noise, raise_flag, rescale
+from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
 
 FADE = 0.99
 EVIDENT = 40.0  # squared deviations of a score; chance passes it about once in 10⁹ looks
 PATIENCE = 200.0
 _CALM_ROWS = 12
 _COLLAPSE = 1e4
-_ROUNDING = 4.0
+_ROUNDING = 12.0  # errors smaller than one step of the sensor
 
 
 @inline
@@ -97,11 +97,11 @@ def _clear_scores(plant: Plant, out: Output) -> None:
 def _follow_collapse(plant: Plant, j: int) -> None:
     """The noise level is far above all that y now does, so it stems from far larger data.
 
-    It drops at once, and the information in step with it: the estimates and their covariance stay.
+    It drops at once, and the information further still. The estimates stay until new rows replace them.
     """
     out = part(plant.output, j)
     level = (out.calm_high - out.calm_low) ** 2
-    rescale(out, plant, max(level / out.noise, 1e-200))
+    rescale(out, plant, max(level / out.noise / _COLLAPSE, 1e-200))
     out.noise, out.noise_sum, out.noise_count = level, level, 1.0
     out.dof = 1.0 + plant.prior_dof
     out.quantum = min(out.quantum, out.calm_high - out.calm_low)
@@ -112,7 +112,7 @@ def _follow_collapse(plant: Plant, j: int) -> None:
 @kernel
 def _forget_errors(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
-    out.floor = least_noise(plant, j)
+    out.floor = 0.0
     _clear_scores(plant, out)
     for i in range(plant.terms):
         out.centre[i], out.spread[i] = out.x[i], 0.0

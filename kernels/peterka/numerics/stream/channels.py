@@ -11,7 +11,7 @@ from peterka.numerics.stream.plant import ABSENT, HELD, Plant, mark, raise_flag,
 
 OPENING = 12  # first values, which are screened by their median because nothing else is known yet
 WILD_INPUT = 10.0  # spans of its range; such an input stands trial, and the outputs are the witnesses
-_GROSS = 100.0
+_GROSS = 30.0
 
 
 @inline

@@ -43,7 +43,7 @@ def _follow_whiteness(out: Output, z: Any, ratio: Any, counted: Any) -> None:
     keep = where(counted, SLOW_FADE, 1.0)
     for k in range(ECHOES - 1, -1, -1):
         out.echo[k] = fma(z, out.recent[k], keep * out.echo[k])
-        out.recent[k] = out.recent[k - 1] if k else z
+        out.recent[k] = where(counted, out.recent[k - 1] if k else z, out.recent[k])
     out.energy = fma(z, z, keep * out.energy)
     # Student's 95% point, squared, is near 3.84 (dof + 1.2) / (dof - 1.3).
     dof = smaller(out.dof, 1e9)
@@ -85,7 +85,7 @@ def review_errors(plant: Plant, j: int) -> None:
     """Set the limits that move slowly, and whether the errors are far from white."""
     out = part(plant.output, j)
     out.floor = least_noise(plant, j)
-    out.most_repeats = 1.0 + 14.0 * (out.usual_repeats + 20.0 / (out.rows + 20.0))
+    out.most_repeats = 0.5 + 14.0 * (out.usual_repeats + 20.0 / (out.rows + 20.0))
     out.most_leverage = larger(0.01 * out.most_leverage, MOST_LEVERAGE)
     loudest = 0.0
     for k in range(ECHOES):

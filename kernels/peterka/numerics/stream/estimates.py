@@ -18,13 +18,20 @@ def finite(value: Any) -> Any:
     return value + (value - value)
 
 
-@kernel
+@inline
 def write_estimate(plant: Plant, flat: Any, detail: int) -> None:
-    """pred, pred_std, lo, hi, dof, error, noise_cov, theta, theta_std, cov; then scratch space."""
+    """With scratch space after it."""
+    n = plant.parameters
+    length = plant.outputs * (6 + plant.outputs + 2 * n + (n * n if detail == COVARIANCE else 0))
+    write_estimate_to(plant, flat, flat + length, detail)
+
+
+@kernel
+def write_estimate_to(plant: Plant, flat: Any, work: Any, detail: int) -> None:
+    """pred, pred_std, lo, hi, dof, error, noise_cov, theta, theta_std, cov."""
     outputs, n = plant.outputs, plant.parameters
     theta = flat + outputs * (6 + outputs)
     std, cov = theta + outputs * n, theta + 2 * outputs * n
-    work = cov + (outputs * n * n if detail == COVARIANCE else 0)
     for j in range(outputs):
         out = part(plant.output, j)
         pred, scale, dof = out.pred, math.sqrt(out.variance), out.dof

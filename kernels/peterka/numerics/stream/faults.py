@@ -19,7 +19,6 @@ from peterka.numerics.stream.plant import (
     ABSENT,
     HELD,
     IMPUTED,
-    Output,
     Plant,
     is_warm,
     least_noise,
@@ -135,7 +134,9 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
         if not square <= GATE and _is_wild(plant, j):
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
             return
-        if _is_frozen(plant, j, square if tested else 0.0, after_outlier and (outlying or out.leverage > 3)):
+        if _is_frozen(
+            plant, j, square if tested else 0.0, after_outlier and (outlying or out.most_repeats < 2)
+        ):
             accept(plant, j, out.y)
             out.weight = out.counts = 0.0
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
@@ -196,18 +197,18 @@ def _is_wild(plant: Plant, j: int) -> bool:
 
 @kernel
 def _is_frozen(plant: Plant, j: int, square: float, repeated_outlier: bool) -> bool:
-    """Whether y has kept one value for too long to be chance. It is stuck if it should have moved."""
+    """Whether y has kept one value for too long to be chance. It is stuck if inputs should have moved it."""
     out = part(plant.output, j)
     long_run = out.repeats >= out.most_repeats or out.surprise > 0 or repeated_outlier
     if not (plant.dynamic and out.y == out.last and long_run):
         out.surprise = 0.0
         return False
-    driven = plant.inputs == 0 or plant.still + 1 < out.repeats
     if out.surprise <= GATE:
-        out.surprise = max(out.surprise + (square - 2.0 if driven else 0.0), 1.0)
+        out.surprise = max(out.surprise + square - 2.0, 1.0)
     if out.surprise > GATE:
-        raise_flag(plant, STUCK)
         mark(plant, 0, j, HELD)
+        if plant.inputs == 0 or plant.still + 1 < out.repeats:
+            raise_flag(plant, STUCK)
     raise_flag(plant, UNEXCITED)
     return True
 

@@ -187,8 +187,10 @@ def is_warm(plant: Plant, out: Output) -> Any:
 def least_noise(plant: Plant, j: int) -> Any:
     """The variance of rounding: to a float, or to the steps of a sensor that often repeats itself."""
     out = part(plant.output, j)
-    precision = 1e-13 * larger(larger(plant.high[j], -plant.low[j]), 0.0)
-    coarse = where(out.quantum < 1e150, smaller(out.usual_repeats - 0.05, 1.0) * out.quantum * out.quantum, 0.0)
+    precision = 1e-13 * larger(abs(out.last), larger(larger(out.calm_high, -out.calm_low), 0.0))
+    coarse = where(
+        out.quantum < 1e150, smaller(out.usual_repeats - 0.05, 1.0) * out.quantum * out.quantum, 0.0
+    )
     return larger(coarse / 12, precision * precision) * plant.guarded
 
 
