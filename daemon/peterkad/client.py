@@ -19,7 +19,7 @@ Endpoints = str | Sequence[str]
 Reply = dict[str, Any]
 
 _KINDS = ("estimate", "event", "status", "sample")
-_SAFE_TO_REPEAT = {"step", "get", "forecast", "model", "freeze", "thaw", "list", "status"}
+_SAFE_TO_REPEAT = {"step", "get", "forecast", "advise", "model", "freeze", "thaw", "list", "status"}
 _SLOW = {"reload", "checkpoint"}  # waited for with patience, once the daemon is known to be there
 _BLOCK_ROWS, _BLOCK_BYTES = 1000, 1 << 19
 
@@ -123,6 +123,10 @@ class Client:
     def forecast(self, stream: str, U: Any) -> Reply:
         """`U` has a row of planned inputs per step, or is a count of steps with the inputs held."""
         return self.request("forecast", stream, u=U)
+
+    def advise(self, stream: str, setpoint: Any, steps: int | None = None, **wishes: Any) -> Reply:
+        """The inputs that the control law would apply; `wishes` are the keywords of `ARX.advise`."""
+        return self.request("advise", stream, setpoint=setpoint, steps=steps, **wishes)
 
     def get(self, stream: str) -> Reply:
         return self.request("get", stream)

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct
+from msgspec.structs import asdict
 
 from peterka.models import model_name
 from peterkad import messages
@@ -42,6 +43,7 @@ class Control:
             "step": self._step,
             "get": self._get,
             "forecast": self._forecast,
+            "advise": self._advise,
             "model": lambda request: self._stream(request).estimator.describe(),
             "freeze": lambda request: self._change(request, "frozen", lambda s: s.estimator.freeze()),
             "thaw": lambda request: self._change(request, "thawed", lambda s: s.estimator.thaw()),
@@ -175,6 +177,14 @@ class Control:
         if plan is None:
             raise ValueError("forecast needs u, the planned inputs, or steps, for inputs that are held")
         return encode(_OK | stream.forecast(plan, stream.opening))
+
+    def _advise(self, request: Request) -> dict[str, Any]:
+        estimator, goal = self._stream(request).estimator, messages.decode_goal(request.payload)
+        if not hasattr(estimator, "advise"):
+            raise ValueError(f"advise is for arx, armax and auto, not {model_name(type(estimator))}")
+        advice = estimator.advise(**asdict(goal))
+        plan = advice.plan.reshape(len(advice.plan), -1)
+        return {"u": plan[0], "plan": plan, "fit": advice.fit, "reason": advice.reason} | _rows(advice.forecast)
 
     def _change(self, request: Request, kind: str, change: Callable[[Stream], None]) -> dict[str, Any]:
         stream = self._stream(request)

@@ -67,10 +67,23 @@ class Planned(Struct, gc=False):
     steps: int | None = None
 
 
+class Goal(Struct, gc=False):
+    """The arguments of `advise`."""
+
+    setpoint: Any
+    steps: int | None = None
+    limits: Any = None
+    move_cost: Row = None
+    weight: Row = None
+    moves: int | None = None
+    disturbances: Any = None
+
+
 decode_plain = msgspec.msgpack.Decoder(_Plain).decode
 decode_plain_step = msgspec.msgpack.Decoder(_PlainStep).decode
 decode_request = msgspec.msgpack.Decoder(Request).decode
 decode_planned = msgspec.msgpack.Decoder(Planned).decode
+decode_goal = msgspec.msgpack.Decoder(Goal).decode
 _decode_sample = msgspec.msgpack.Decoder(Sample).decode
 _decode_stamped = msgspec.msgpack.Decoder(_Stamped).decode
 _decode_block = msgspec.msgpack.Decoder(Block).decode

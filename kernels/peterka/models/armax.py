@@ -36,6 +36,7 @@ class ARMAX(DynamicModel):
         nf: int = 0,
         safeguards: bool = True,
         incremental: bool = False,
+        disturbances: Sequence[str] | None = None,
         window: int | None = None,
         drift: Any = None,
         prior_mean: Any = None,
@@ -58,7 +59,7 @@ class ARMAX(DynamicModel):
                 raise ValueError("C is given as known, so nc must be its order or absent, and nd and nf 0")
         self.equation = arx_equation(given, **colour)
         self._names = self.equation.names
-        self._build(*design(self.equation, Options.among(given)), max_lateness)
+        self._build(*design(self.equation, Options.among(given)), max_lateness, disturbances)
 
 
 def _known(given: Any) -> tuple[float, ...]:

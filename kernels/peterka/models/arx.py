@@ -54,6 +54,7 @@ class ARX(DynamicModel):
         *,
         safeguards: bool = True,
         incremental: bool = False,
+        disturbances: Sequence[str] | None = None,
         window: int | None = None,
         drift: Any = None,
         prior_mean: Any = None,
@@ -72,4 +73,4 @@ class ARX(DynamicModel):
         given = dict(locals())
         self.equation = arx_equation(given)
         self._names = self.equation.names
-        self._build(*design(self.equation, Options.among(given)), max_lateness)
+        self._build(*design(self.equation, Options.among(given)), max_lateness, disturbances)

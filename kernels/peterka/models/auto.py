@@ -1,7 +1,7 @@
 """A model with nothing to tune: an average over orders, delays and forgetting."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ class Auto(DynamicModel):
         outputs: Channels = 1,
         max_delay: int = 10,
         *,
+        disturbances: Sequence[str] | None = None,
         valid: Any = None,
         sample_time: float | None = None,
         max_lateness: float | None = None,
@@ -66,7 +67,7 @@ class Auto(DynamicModel):
         plan = structure.plan(AutoPlant, membership.plan(structure))
         self._revision_place = int(plan.places("revision"))
         self._wire: _Wire | None = None
-        self._build(structure, plan, serve_auto, max_lateness)
+        self._build(structure, plan, serve_auto, max_lateness, disturbances)
 
     def _shown(self) -> list[tuple[int, int, list[int]]]:
         """For each output: the shown member's family and size, and the delays that were found."""
@@ -121,7 +122,7 @@ class Auto(DynamicModel):
 
     def forecast(self, U: Any) -> Forecast:
         """The first row is the average's prediction, and the shown member carries it on."""
-        if not (self.inputs and self._is_observed()):
+        if not (self.inputs and self._is_observed()) or self._disturbances or self._untried_inputs().any():
             return super().forecast(U)
         # The average answers to the input that is yet to be applied, so let a copy apply it.
         planned, twin = self._planned(U), self.copy()

@@ -1,88 +1,127 @@
-"""What the models with dynamics add to a stream."""
+"""What the models with dynamics add to a stream: forecasts, measured disturbances, and advice."""
 
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from peterka import checks
-from peterka.checks import Array
+from peterka.analysis.control import MAX_STEPS, Advice, Goal, best_plan, leading_rows
+from peterka.checks import Array, Rows
+from peterka.flags import WARMUP
+from peterka.models.base import State
+from peterka.models.disturbances import ORDER, Disturbances
 from peterka.models.exports import Exports
 from peterka.models.forecaster import Forecaster
-from peterka.numerics.blocks import address_of
-from peterka.numerics.forecast import BAD_PLAN, PARTLY_UNSEEN
+from peterka.models.structure import Structure
+from peterka.numerics.blocks import Plan, address_of
+from peterka.numerics.forecast import BAD_PLAN, MAX_WORK, PARTLY_UNSEEN
+from peterka.numerics.jit import Entry
 from peterka.numerics.stream.calls import RECURSION
-from peterka.results import Forecast
+from peterka.results import Forecast, Trace
 
 _FLOAT = np.dtype(np.float64)
+_USUAL_STEPS = 12  # past the oldest input lag
 
 
 class DynamicModel(Exports):
     """ARX, ARMAX and Auto."""
 
-    @cached_property
-    def _forecaster(self) -> Forecaster:
-        shared = vars(self._design)
-        if "forecaster" not in shared:
-            shared["forecaster"] = Forecaster(self._design.structure, (), [])
-        return shared["forecaster"]
+    _disturbances: Disturbances | None = None
+    _all_tried = False  # known to be so
 
-    @cached_property
-    def _observed_at(self) -> int:
-        return int(self._design.plan.places("observed"))
-
-    def _is_observed(self) -> bool:
-        return self._slab.view(np.int64).item(self._observed_at) > 0
-
-    @cached_property
-    def _wanders(self) -> bool:
-        output = self._design.plan.given["output"][0].given
-        return bool(output.get("drifting") or output.get("drifts"))
+    def _build(
+        self,
+        structure: Structure,
+        plan: Plan,
+        kernel: Entry,
+        max_lateness: float | None = None,
+        disturbances: Any = None,
+    ) -> None:
+        if disturbances is not None and (measured := Disturbances(structure, disturbances)).names:
+            self._disturbances = measured
+        super()._build(structure, plan, kernel, max_lateness)
+        if self._disturbances:
+            self._direct = self._scalar = False
 
     def compile(self) -> None:
         self.forecast(1)
 
+    # Forecasts.
+
+    @cached_property
+    def _forecaster(self) -> Forecaster:
+        design, measured = self._design, self._disturbances
+        if design.forecaster is None and measured:
+            deeper = replace(design.structure, least_depth=max(design.structure.depth, ORDER + 1))
+            design.forecaster = Forecaster(deeper, design.plan, measured.columns, measured.lags)
+        elif design.forecaster is None:
+            design.forecaster = Forecaster(design.structure, design.plan)
+        return design.forecaster
+
     def forecast(self, U: Any) -> Forecast:
-        inputs = len(self.inputs)
-        plain = type(U) is np.ndarray and U.dtype is _FLOAT and U.size
+        """Predict y(t+1), y(t+2)… under planned inputs, a row each; a count holds them. Changes nothing.
+
+        A missing input is held. A disturbance is predicted where it is missing, and may be left out.
+        """
+        ahead, inputs, outputs = self._forecaster, len(self.inputs), len(self.outputs)
+        plain = type(U) is np.ndarray and U.dtype is _FLOAT
         if not (plain and (U.shape[1] == inputs if U.ndim == 2 else U.ndim == 1 == inputs)):
             U = self._planned(U)
-        steps, outputs = len(U), len(self.outputs)
+        steps = len(U)
+        if not 0 < steps <= ahead.longest:
+            checks.whole("the horizon", steps, 1, ahead.longest)
         said = np.empty((5, steps, outputs) if outputs > 1 else (5, steps))
-        self._run_ahead(U, said)
-        ahead = Forecast(said[0], said[1], said[2])
-        ahead._band = said[3], said[4]
-        return ahead
+        work = np.empty(ahead.fixed + steps * ahead.per_step)
+        address, observed = address_of(work), self._slab.item(ahead.observed_at) > 0
+        if self._disturbances:
+            self._disturbances.join(self.recursion(), ahead, work)
+        else:
+            self._call(self._address, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
+        if ahead.wanders:
+            work[ahead.wander_at :][:outputs] = self._wander(ahead.part(work, "noise_cov"))
+        answer = ahead.call(address, ahead.shape, U.ravel(), steps, observed, address_of(said), ahead.wanders)
+        if answer or not self._all_tried:
+            self._qualify(answer, U, work, said.reshape(5, steps, outputs))
+        forecast = Forecast(said[0], said[1], said[2])
+        forecast._band = said[3], said[4]
+        return forecast
 
     def _planned(self, U: Any) -> Array:
-        longest = self._forecaster.longest
         if isinstance(U, int | np.integer):
-            return np.full((checks.whole("the horizon", U, 1, longest), len(self.inputs)), np.nan)
-        planned = self._planned_rows(U)
-        checks.whole("the horizon", len(planned), 1, longest)
-        return planned
+            return np.full(
+                (checks.whole("the horizon", U, 1, self._forecaster.longest), len(self.inputs)), np.nan
+            )
+        if self._disturbances:
+            commanded = self._commanded()
+            try:
+                part = checks.many_rows("the planned u", U, [self.inputs[i] for i in commanded])
+            except ValueError:
+                return self._planned_rows(U)
+            U = np.full((len(part), len(self.inputs)), np.nan)
+            U[:, commanded] = part
+        return self._planned_rows(U)
 
-    def _run_ahead(self, planned: Array, said: Array | None) -> Array:
-        """Fill in `said`: pred, pred_std, dof, lo and hi. Returns the working memory."""
-        ahead, steps = self._forecaster, len(planned)
-        if steps > ahead.longest:
-            self._planned(planned)
-        work = np.empty(ahead.fixed + steps * ahead.per_step)
-        address = address_of(work)
-        self._call(self._address, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
-        if self._wanders:
-            work[ahead.wander_at :][: len(self.outputs)] = self._wander(ahead.part(work, "noise_cov"))
-        observed, result = self._is_observed(), 0 if said is None else address_of(said)
-        answer = ahead.call(address, ahead.shape, planned.ravel(), steps, observed, result, self._wanders)
+    def _qualify(self, answer: int, planned: Array, work: Array, said: Array) -> None:
+        """Refuse what the kernel refused, and withdraw the steps about which the data say nothing."""
+        steps, structure = len(planned), self._design.structure
         if answer == BAD_PLAN:
-            self._planned(planned)
-        elif answer < 0:
+            self._planned_rows(planned)
+        if answer < 0:
             raise ValueError(f"the horizon of a model this large must be at most {-answer}, not {steps}")
-        elif answer == PARTLY_UNSEEN and said is not None:
-            supported = ahead.supported_steps(work, steps, self._term_sizes())
-            unsupported = np.arange(steps)[:, None] >= supported
-            said[:, unsupported.reshape(said.shape[1:])] *= [[np.nan], [np.nan], [1], [np.nan], [np.nan]]
-        return work
+        supported, untried = np.full(len(self.outputs), steps), self._untried_inputs()
+        if answer == PARTLY_UNSEEN:
+            sizes = np.maximum(-self._field("low"), self._field("high")).clip(0)
+            supported = self._forecaster.supported_steps(work, steps, sizes)
+        self._all_tried = not untried.any()
+        if untried.any():
+            usual = self._field("low")[structure.first_input :][: len(untried)]
+            moved = np.abs(planned - usual)[:, untried] > 0
+            supported = supported.clip(
+                0, np.append(moved.any(1), True).argmax() + 1 - int(self._field("observed"))
+            )
+        said[:, np.arange(steps)[:, None] >= supported] *= [[np.nan], [np.nan], [1], [np.nan], [np.nan]]
 
     def _wander(self, noise_cov: Array) -> Array:
         """The variance that each output's level gains per sample; drift is taken at the usual regressors."""
@@ -93,14 +132,94 @@ class DynamicModel(Exports):
             rate += self._field("output.centre")[:, output["term"]] ** 2 @ output["drift"]
         return rate
 
-    def _term_sizes(self) -> Array:
-        """The largest that each regressor has been: the scale of its rounding errors."""
-        structure = self._design.structure
-        sizes = np.maximum(-self._field("low"), self._field("high")).clip(0)
-        first = {"y": 0, "u": structure.first_input}
-        return np.array(
-            [
-                sizes[first[kind] + i] if kind in first else float(kind == "1")
-                for kind, i, _ in structure.terms
-            ]
+    # Control.
+
+    def advise(
+        self,
+        setpoint: Any,
+        steps: int | None = None,
+        *,
+        limits: Any = None,
+        move_cost: Any = None,
+        weight: Any = None,
+        moves: int | None = None,
+        disturbances: Any = None,
+    ) -> Advice:
+        """The inputs that minimise the expected squared error over `steps`, plus a cost on their changes.
+
+        Changes nothing. docs/control.md explains each argument.
+        """
+        structure, commanded, measured = self._design.structure, self._commanded(), self._disturbances
+        if not commanded:
+            raise ValueError("advise needs a model with an input that is not a disturbance")
+        if steps is None:
+            oldest = max((term.lag for term in structure.terms if term.kind == "u"), default=0)
+            steps = min(oldest + _USUAL_STEPS * structure.input_span, MAX_STEPS)
+        names, wishes = [self.inputs[i] for i in commanded], {"move_cost": move_cost, "weight": weight}
+        goal = Goal.of(names, self.outputs, steps, setpoint, limits=limits, moves=moves, **wishes)
+        terms = np.count_nonzero(self.values(False)["theta"])
+        if goal.forecasts * steps * terms**2 > 8 * MAX_WORK:
+            raise ValueError("advice for a model this large would take too long: lower steps or moves")
+        every = np.full((steps, len(self.inputs)), np.nan)
+        if disturbances is not None:
+            if not measured:
+                raise ValueError("disturbances were given, but the model declares none")
+            every[:, measured.columns] = leading_rows(
+                "disturbances", disturbances, measured.names, steps, False
+            )
+
+        def forecast(plan: Array) -> Forecast:
+            every[:, commanded] = plan
+            return DynamicModel.forecast(self, every)  # linear in the plan, as a subclass's need not be
+
+        channels = structure.first_input + np.array(commanded)
+        held, span = (
+            self.recursion()["history"][1, channels],
+            (self._field("high") - self._field("low"))[channels],
         )
+        if self.flag_bits & WARMUP:
+            plan, reason = np.tile(held.clip(*goal.limits.T), (steps, 1)), "the model is still warming up"
+        else:
+            with np.errstate(over="ignore", invalid="ignore"):
+                plan, reason = best_plan(forecast, goal, held, np.where(span > 0, span, 1.0), self.outputs)
+        ahead = forecast(plan)
+        u, plan = (plan[0].copy(), plan) if len(commanded) > 1 else (plan.item(0), plan[:, 0])
+        return Advice(u, plan, ahead, not reason, reason)
+
+    # Measured disturbances.
+
+    def _commanded(self) -> list[int]:
+        measured = self._disturbances.columns if self._disturbances else ()
+        return [i for i in range(len(self.inputs)) if i not in measured]
+
+    def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
+        super()._take(u, y, t, weight, learn)
+        if self._disturbances and u is not None:
+            self._disturbances.take(u, t, learn)
+
+    def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
+        if self._disturbances:
+            self._disturbances.run(rows)
+        return super()._run(rows, keep)
+
+    def forget_time(self) -> None:
+        for model in self._disturbances.models if self._disturbances else ():
+            model.forget_time()
+        super().forget_time()
+
+    def _get_state(self) -> State:
+        state = super()._get_state()
+        return state | self._disturbances.get_state() if self._disturbances else state
+
+    def _set_state(self, state: State) -> None:
+        restored = self._disturbances.restored(state) if self._disturbances else None
+        super()._set_state(state)
+        self._disturbances, self._all_tried = restored, False
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        if self._disturbances:
+            twin._disturbances = self._disturbances.copy()
+        return twin
+
+    __copy__ = copy

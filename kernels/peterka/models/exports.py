@@ -30,12 +30,9 @@ class Exports(StreamModel):
             len(self.inputs),
             span * (1.0 if np.isnan(self.sample_time) else self.sample_time),
         )
-        if equation is None:
-            # That the shown member leaves out an input says nothing until the input has been tried.
-            untried = ~(self._field("high") > self._field("low"))[structure.first_input :]
-            for i in np.flatnonzero(untried):
-                transfer.theta[:, [term[:2] == ("u", i) for term in structure.terms]] = np.nan
-        else:
+        for i in np.flatnonzero(self._untried_inputs()):
+            transfer.theta[:, [term[:2] == ("u", i) for term in structure.terms]] = np.nan
+        if equation is not None:
             transfer.known_c, transfer.incremental = equation.known_c, equation.incremental
         if structure.filters_inputs and gain < 1:
             # The filter at the slow rate. Its input, a moving mean, ramps from one held value to the next.
@@ -43,6 +40,11 @@ class Exports(StreamModel):
             at_once = gain * (1 - gain) ** back @ (1 - back / span)
             transfer.smoothing = (at_once, 1 - pole - at_once)[: min(span, 2)], (1.0, -pole)
         return transfer
+
+    def _untried_inputs(self) -> Array:
+        """That a model which chooses its terms leaves an input out says nothing until the input has moved."""
+        moved = (self._field("high") > self._field("low"))[self._design.structure.first_input :]
+        return ~moved[: len(self.inputs)] & (self.equation is None)
 
     def _per_path(self, values: Array) -> Any:
         values = values.squeeze(tuple(axis for axis in (-2, -1) if values.shape[axis] == 1))

@@ -1,5 +1,7 @@
 """The working memory of a forecast, laid out for the kernel."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from peterka import checks
@@ -18,7 +20,12 @@ ROUNDING = 1e-9
 class Forecaster:
     """For models of one structure. The `predicted` inputs follow autoregressions on `lags` of their own."""
 
-    def __init__(self, structure: Structure, predicted: tuple[int, ...], lags: list[Term]) -> None:
+    def __init__(
+        self, structure: Structure, stream: Plan, predicted: Sequence[int] = (), lags: Sequence[Term] = ()
+    ) -> None:
+        learner = stream.given["output"][0].given
+        self.wanders = bool(learner.get("drifting") or learner.get("drifts"))
+        self.observed_at = int(stream.places("observed"))
         self.structure, self.width = structure, structure.channels + 1
         self.places = places(recursion_layout(structure, len(predicted), len(lags)))
         equations, n, stride = self.places["root"][1]
@@ -67,25 +74,23 @@ class Forecaster:
         where, shape = self.places[key]
         return work[self.model_at :][where].reshape(shape)
 
-    def path(self, work: Array, steps: int) -> Array:
-        """[step][channel], after a run."""
-        return work[-steps * self.width :].reshape(steps, self.width)
-
-    def regressors(self, work: Array, steps: int, j: int, terms: Array | slice) -> Array:
-        """[step][term] of output j, after a run."""
-        rows = len(work) - self.width * np.arange(steps, 0, -1)
-        return work[np.add.outer(rows, self.offset[j, terms])]
-
     def supported_steps(self, work: Array, steps: int, sizes: Array) -> Array:
-        """For each output, how many steps keep to what the data have shown. `sizes` are the regressors'."""
+        """For each output, how many steps of a run keep to what the data have shown.
+
+        `sizes` are the largest that the channels have been, and so the scale of their rounding errors.
+        """
         structure, roots = self.structure, self.part(work, "root")
         outputs, terms = len(structure.outputs), slice(len(structure.terms))
-        supported = np.full(outputs, steps)
+        supported, rows = np.full(outputs, steps), len(work) - self.width * np.arange(steps, 0, -1)
+        sizes = np.append(sizes, 1.0)
+        if structure.filters_inputs:
+            sizes[-1 - len(structure.inputs) : -1] = sizes[structure.first_input :][: len(structure.inputs)]
         for j in np.flatnonzero(np.isfinite(self.part(work, "pred")[:outputs])):
             unseen = unseen_directions(roots[j, :, terms])
-            x = self.regressors(work, steps, j, terms)
+            x = work[np.add.outer(rows, self.offset[j, terms])]
+            size = np.maximum(np.abs(x), sizes[self.offset[j, terms] % self.width])
             with np.errstate(all="ignore"):
-                outside = np.abs(x @ unseen.T) > ROUNDING * (np.maximum(np.abs(x), sizes) @ np.abs(unseen).T)
+                outside = np.abs(x @ unseen.T) > ROUNDING * (size @ np.abs(unseen).T)
             outside[0] &= work[self._plan.start("altered") + j] > 0
             supported[j] = np.append(outside.any(1), True).argmax()
         coupled = any(term.kind == "y" for term in structure.terms)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from struct import Struct
 from struct import error as PackError
-from typing import Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 
@@ -23,6 +23,10 @@ from peterka.numerics.stream.calls import GIVE_FLAGS, REFUSED, SCALAR
 from peterka.numerics.stream.estimates import COVARIANCE, DEVIATIONS, PREDICTION, THETA
 from peterka.numerics.stream.samples import HAS_U, HAS_Y, LEARNS
 from peterka.results import Trace
+
+if TYPE_CHECKING:
+    from peterka.analysis.posterior import Posterior
+    from peterka.models.forecaster import Forecaster
 
 NAN = math.nan
 _PLAIN = frozenset({float, np.float64, int, np.float32, np.int64})
@@ -49,6 +53,7 @@ class Design:
         # By detail: the length of an estimate.
         self.lengths = [self.places[key][0].stop for key in ("noise_cov", "theta", "theta_std", "cov")]
         self.spare = 2 * outputs * n + (n + 3) * whole_chunks(n + 1)
+        self.forecaster: Forecaster | None = None  # made on first use
         self.inbox = plan.start("inbox")
         self.packers = [Struct(f"{len(names)}d").pack_into for names in (structure.inputs, structure.outputs)]
 
@@ -258,6 +263,12 @@ class StreamModel(Estimator):
 
     def details(self) -> dict[str, Any]:
         return {"names": self.names, "excited": self._excited().tolist()}
+
+    def posterior(self, output: str | int | None = None) -> "Posterior":
+        """Point estimates, credible intervals and regions, and draws, for one output."""
+        from peterka.models.beliefs import posterior_of
+
+        return posterior_of(self, output)
 
     def recursion(self) -> Recursion:
         """The present model and lags, as plain arrays."""

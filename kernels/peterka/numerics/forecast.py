@@ -275,30 +275,29 @@ _open = opener(Ahead)
 
 @entry("int64(int64, int64, float64[::1], int64, int64, int64, boolean)", hand_tuned=True)
 def run_ahead(work: int, shape: int, plan: Any, steps: int, observed: int, said: int, wanders: bool) -> int:
-    """`work` is an `Ahead` with its `model` filled in, and `shape` its plan. Without `said`, the path only."""
+    """`work` is an `Ahead` with its `model` filled in, and `shape` its plan."""
     for i in range(len(plan)):
         if abs(plan[i]) > LARGEST:
             return BAD_PLAN
     integers_at(work)[0] = shape
     job = _open(work)
     unseen = _choose_terms(job)
+    _factor(job.model + job.noise_at, job.equations)
+    sources, each = _factor(job.model + job.doubt_at, job.doubt_size) + 2 * job.equations, job.width
+    for r in range(job.parameters):
+        sources += job.equations * (job.live[r] > 0)
+    for j in range(job.equations):
+        each += int(job.count[j])
+    most = max(int(MAX_WORK * LANES / (sources * each)), 1)
+    if steps > most:
+        return -most
+    for j in range(0 if wanders else job.outputs):
+        job.wander[j] = 0.0
+    variance = floats_at(said) + steps * job.outputs
+    for i in range(steps * job.outputs):
+        variance[i] = 0.0
     path = job.tangent + ((job.depth + steps) * LANES + job.depth) * job.width
     _follow_plan(job, path, floats_at(plan.ctypes.data), steps, observed)
-    if said:
-        _factor(job.model + job.noise_at, job.equations)
-        sources, each = _factor(job.model + job.doubt_at, job.doubt_size) + 2 * job.equations, job.width
-        for r in range(job.parameters):
-            sources += job.equations * (job.live[r] > 0)
-        for j in range(job.equations):
-            each += int(job.count[j])
-        most = max(int(MAX_WORK * LANES / (sources * each)), 1)
-        if steps > most:
-            return -most
-        for j in range(0 if wanders else job.outputs):
-            job.wander[j] = 0.0
-        variance = floats_at(said) + steps * job.outputs
-        for i in range(steps * job.outputs):
-            variance[i] = 0.0
-        _add_variances(job, path, variance, steps)
-        _write_forecast(job, path, floats_at(said), steps)
+    _add_variances(job, path, variance, steps)
+    _write_forecast(job, path, floats_at(said), steps)
     return PARTLY_UNSEEN if unseen else DONE
