@@ -179,12 +179,17 @@ class Control:
         return encode(_OK | stream.forecast(plan, stream.opening))
 
     def _advise(self, request: Request) -> dict[str, Any]:
-        estimator, goal = self._stream(request).estimator, messages.decode_goal(request.payload)
+        stream, goal = self._stream(request), messages.decode_goal(request.payload)
+        estimator = stream.estimator
         if not hasattr(estimator, "advise"):
             raise ValueError(f"advise is for arx, armax and auto, not {model_name(type(estimator))}")
+        if stream.opening and not estimator.inputs:
+            return {"u": [], "plan": [], "fit": False, "reason": "the stream has had no input yet"}
         advice = estimator.advise(**asdict(goal))
         plan = advice.plan.reshape(len(advice.plan), -1)
-        return {"u": plan[0], "plan": plan, "fit": advice.fit, "reason": advice.reason} | _rows(advice.forecast)
+        return {"u": plan[0], "plan": plan, "fit": advice.fit, "reason": advice.reason} | _rows(
+            advice.forecast
+        )
 
     def _change(self, request: Request, kind: str, change: Callable[[Stream], None]) -> dict[str, Any]:
         stream = self._stream(request)

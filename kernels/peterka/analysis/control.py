@@ -147,7 +147,7 @@ def best_plan(
     effect = np.array([((above[0] - base[0]) ** 2).sum(0) for above, _ in whole])
     doubt = np.array([((above[1] + below[1]) / 2 - base[1]).sum(0) for above, below in whole]).clip(0)
     driven = (effect > _SIGNIFICANT**2 * doubt).any(0)
-    for j in np.flatnonzero(weights.any(0) & ~driven):
+    for j in np.flatnonzero(weights.any(0) & ~driven).tolist():
         return holding, f"no input has a significant effect on {outputs[j]} within {steps} steps"
 
     slopes = (up[:, 0] - base[0]).reshape(size, -1)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special, stats
 
 from peterka import checks
@@ -78,7 +79,7 @@ class Posterior:
         return np.sqrt(self.cov.diagonal()) + 0 * self.centre
 
     @cached_property
-    def _bounded(self) -> Array:
+    def _bounded(self) -> NDArray[np.intp]:
         """The parameters whose bounds cut off anything, those that cut off most first."""
         own = np.flatnonzero(self._std > 0)
         low, high = ((bound - self.centre)[own] / self._std[own] for bound in (self.low, self.high))
@@ -166,7 +167,7 @@ def _correlation(cov: Array) -> Array:
 def _root(cov: Array) -> Array:
     """Lower triangular, also where `cov` is singular."""
     variances, axes = np.linalg.eigh(_correlation(cov))
-    return np.sqrt(cov.diagonal())[:, None] * np.linalg.qr((axes * np.sqrt(variances.clip(0))).T, "r").T
+    return np.sqrt(cov.diagonal())[:, None] * np.linalg.qr((axes * np.sqrt(variances.clip(0))).T).R.T
 
 
 def _cut_student(

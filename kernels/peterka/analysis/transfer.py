@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from peterka import checks
 from peterka.checks import Array
@@ -80,7 +81,7 @@ class Transfer:
         return np.array([_times(row, f) for row, f in zip(A, F, strict=True)])
 
     @cached_property
-    def _unknown(self) -> Array:
+    def _unknown(self) -> NDArray[np.bool_]:
         """[output][input]: whether an unknown coefficient lies on the way."""
         unknown = np.isnan(self.polynomials["B"]).any(2) | np.isnan(self._denominator).any((1, 2))[:, None]
         depends = (self._denominator != 0).any(2)
@@ -182,7 +183,7 @@ class Transfer:
     def time_constant(self) -> Array:
         """Of the slowest pole that has a noticeable part in each step response."""
         found, poles = np.full(self.gain.shape, np.nan), self._known_poles
-        taps = np.nan_to_num(self.polynomials["B"]).any(0)
+        taps = np.count_nonzero(np.nan_to_num(self.polynomials["B"]), 0)
         if np.isnan(self.gain).all():
             return found
         tail = 2 * len(poles) + 1
@@ -193,7 +194,7 @@ class Transfer:
         size = np.abs(parts.T / (1 - poles))
         noticeable = size > _NOTICEABLE * size.max(2, keepdims=True, initial=0)
         found = self.dt * _time_constant((np.abs(poles) * noticeable).max(2, initial=0))
-        return np.where(self._unknown | ~response.any(0), np.nan, found)
+        return np.where(self._unknown | (response == 0).all(0), np.nan, found)
 
     @cached_property
     def dead_time(self) -> Array:
@@ -229,7 +230,7 @@ def _times(polynomials: Array, factor: Any) -> Array:
     return product
 
 
-def _degrees(*tables: Array) -> Array:
+def _degrees(*tables: Array) -> NDArray[np.intp]:
     """The highest lag in each output's equation."""
     return np.max([((each != 0) * np.arange(each.shape[2])).max((1, 2), initial=0) for each in tables], 0)
 

@@ -13,7 +13,7 @@ from peterka.models.stream import StreamModel
 def posterior_of(model: StreamModel, output: Any) -> Posterior:
     j, names, now = _index(model, output), model.names, model.values()
     given = model._design.plan.given["output"][0].given
-    theta, noise, dof = now["theta"][j], now["noise_cov"][j, j].item(), now["dof"][j].item()
+    theta, noise, dof = now["theta"][j], now["noise_cov"][j, j].item(), model._field("output.dof")[j].item()
 
     def by_name(key: str, absent: float) -> Array:
         table = np.full(now["theta"].shape, absent)
@@ -28,9 +28,13 @@ def posterior_of(model: StreamModel, output: Any) -> Posterior:
         centre = _retold(model, wide)[j]
     if given.get("bounded") or given.get("prior_rows"):
         fixed = by_name("fixed", np.nan)
-        only_fixed = {"prior_mean": fixed, "prior_std": np.where(np.isnan(fixed), np.inf, 0), "prior_cov": None}
+        only_fixed = {
+            "prior_mean": fixed,
+            "prior_std": np.where(np.isnan(fixed), np.inf, 0),
+            "prior_cov": None,
+        }
         likeliest = _retold(model, wide | only_fixed)[j]
-    free = np.count_nonzero(now["theta_std"][j] != 0)
+    free = int((now["theta_std"][j] != 0).sum())
     return Posterior(
         names,
         centre,

@@ -56,12 +56,12 @@ class Disturbances:
         outputs, history = len(own.structure.outputs), ahead.part(work, "history")
         work[ahead.model_at : ahead.wander_at] = 0.0
         for key in ("pred", "pred_std", "dof", "noise_cov", "beta", "history", "doubt", "root"):
-            ahead.part(work, key)[tuple(map(slice, own[key].shape))] = own[key]
+            _put(own[key], ahead.part(work, key))
         for j, (model, i) in enumerate(zip(self.models, self.columns, strict=True), outputs):
             its = model.recursion()
             ahead.part(work, "noise_cov")[j, j] = its["noise_cov"].item()
             for key in ("pred", "beta", "root"):
-                ahead.part(work, key)[j, *map(slice, its[key].shape[1:])] = its[key][0]
+                _put(its[key], ahead.part(work, key)[j:])
             older = history[own.observed : own.observed + ORDER + 1, own.structure.first_input + i]
             kept = len(own["history"]) - own.observed
             older[kept:] = its["history"][kept:, 0]
@@ -86,3 +86,7 @@ class Disturbances:
         twin = copy(self)
         twin.models = [model.copy() for model in self.models]
         return twin
+
+
+def _put(part: Array, whole: Array) -> None:
+    whole[tuple(map(slice, part.shape))] = part

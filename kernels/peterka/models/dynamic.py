@@ -121,7 +121,8 @@ class DynamicModel(Exports):
             supported = supported.clip(
                 0, np.append(moved.any(1), True).argmax() + 1 - int(self._field("observed"))
             )
-        said[:, np.arange(steps)[:, None] >= supported] *= [[np.nan], [np.nan], [1], [np.nan], [np.nan]]
+        for part in (said[:2], said[3:]):  # all but dof
+            part[:, np.arange(steps)[:, None] >= supported] = np.nan
 
     def _wander(self, noise_cov: Array) -> Array:
         """The variance that each output's level gains per sample; drift is taken at the usual regressors."""

@@ -37,7 +37,7 @@ class Exports(StreamModel):
         if structure.filters_inputs and gain < 1:
             # The filter at the slow rate. Its input, a moving mean, ramps from one held value to the next.
             pole, back = (1 - gain) ** span, np.arange(span)
-            at_once = gain * (1 - gain) ** back @ (1 - back / span)
+            at_once = float(gain * (1 - gain) ** back @ (1 - back / span))
             transfer.smoothing = (at_once, 1 - pole - at_once)[: min(span, 2)], (1.0, -pole)
         return transfer
 

@@ -1,6 +1,7 @@
 """The working memory of a forecast, laid out for the kernel."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,6 +37,12 @@ class Forecaster:
         self.offset[:outputs, : lag.shape[1]] = channel - lag * self.width
         for row, c in zip(self.offset[outputs:], own, strict=True):
             row[: len(lags)] = [c - term.lag * self.width if term.lag else self.width - 1 for term in lags]
+        sizes: dict[str, Any] = {
+            **{f"{key}_at": self.places[key][0].start for key in ("beta", "history", "doubt", "root")},
+            **dict.fromkeys(("wander", "count", "altered", "start"), equations),
+            **dict.fromkeys(("used", "reach", "beta", "held"), equations * stride),
+            **dict.fromkeys(("impulse", "shift", "squares"), equations * LANES),
+        }
         self._plan = plan = Plan(
             Ahead,
             outputs=outputs,
@@ -54,14 +61,11 @@ class Forecaster:
             offset=self.offset,
             target=[*range(outputs), *own],
             noise_at=self.places["noise_cov"][0].start,
-            **{f"{key}_at": self.places[key][0].start for key in ("beta", "history", "doubt", "root")},
             model=self.places["spare"][0].stop,
-            **dict.fromkeys(("wander", "count", "altered", "start"), equations),
-            **dict.fromkeys(("used", "reach", "beta", "held"), equations * stride),
             live=n,
             moves=equations * stride * LANES,
-            **dict.fromkeys(("impulse", "shift", "squares"), equations * LANES),
             recurs=LANES,
+            **sizes,
         )
         self.call, self.shape = run_ahead.call, address_of(plan.words)
         self.model_at, self.wander_at = plan.start("model"), plan.start("wander")

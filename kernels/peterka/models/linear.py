@@ -195,7 +195,8 @@ def _knowledge_fields(equation: Equation, options: Options, noise: float) -> dic
         "prior": rows,
         "precision": precisions,
         "prior_noise": noise,
-        "own_noise": (soft and not noise) or (options.window is not None and not options.safeguards),
+        "own_noise": (soft and not noise)
+        or (not options.safeguards and (options.window is not None or (bounded and not soft))),
         "level": 1,
         "bounded": bounded,
         "low": bounds[:, order, 0],
