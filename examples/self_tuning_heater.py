@@ -23,6 +23,7 @@ SAMPLE_TIME, DEAD_SAMPLES = 10.0, 2
 SAMPLES, HOLD, GAIN_TRIPLES, ROOM_COOLS = 1200, 60, 600, 990
 SETPOINTS = np.where(np.arange(SAMPLES) // HOLD % 2, 50.0, 35.0)  # °C
 LIMITS = 0, 100  # % of full power
+MOVE_COST = 0.002  # °C² per %²
 
 
 class Heater(TCLabModel):
@@ -53,9 +54,9 @@ def self_tuning(client, stream="heater"):
 
     def controller(k, temperature, setpoint):
         client.observe(stream, temperature, t=k * SAMPLE_TIME)
-        advice = client.advise(stream, setpoint, steps=12, limits=LIMITS)
+        advice = client.advise(stream, setpoint, steps=12, limits=LIMITS, move_cost=MOVE_COST)
         # Until the model is fit to use, a thermostat with some dither heats safely and excites the plant.
-        power = advice["u"][0] if advice["fit"] else rng.uniform(0, 40) + 60 * (temperature < setpoint)
+        power = advice["u"][0] if advice["fit"] else rng.uniform(40, 100) * (temperature < setpoint)
         client.apply(stream, power)
         return power
 

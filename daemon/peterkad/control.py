@@ -6,7 +6,6 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, Struct
-from msgspec.structs import asdict
 
 from peterka.models import model_name
 from peterkad import messages
@@ -178,18 +177,8 @@ class Control:
             raise ValueError("forecast needs u, the planned inputs, or steps, for inputs that are held")
         return encode(_OK | stream.forecast(plan, stream.opening))
 
-    def _advise(self, request: Request) -> dict[str, Any]:
-        stream, goal = self._stream(request), messages.decode_goal(request.payload)
-        estimator = stream.estimator
-        if not hasattr(estimator, "advise"):
-            raise ValueError(f"advise is for arx, armax and auto, not {model_name(type(estimator))}")
-        if stream.opening and not estimator.inputs:
-            return {"u": [], "plan": [], "fit": False, "reason": "the stream has had no input yet"}
-        advice = estimator.advise(**asdict(goal))
-        plan = advice.plan.reshape(len(advice.plan), -1)
-        return {"u": plan[0], "plan": plan, "fit": advice.fit, "reason": advice.reason} | _rows(
-            advice.forecast
-        )
+    def _advise(self, request: Request) -> bytes:
+        return encode(_OK | self._stream(request).advise(messages.decode_goal(request.payload)))
 
     def _change(self, request: Request, kind: str, change: Callable[[Stream], None]) -> dict[str, Any]:
         stream = self._stream(request)

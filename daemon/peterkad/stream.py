@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 from msgspec import UNSET, Struct
+from msgspec.structs import asdict
 
 from peterka.flags import LATE, flag_words
 from peterka.models.base import Estimator
+from peterka.results import Forecast
 from peterkad import wire
-from peterkad.messages import Block, Message, Sample, channels_of, whole_rows
+from peterkad.messages import Block, Goal, Message, Sample, channels_of, whole_rows
 from peterkad.opening import Opening
 from peterkad.outbox import Outbox, encode, plain, template_for
 from peterkad.recipes import Recipe, Sizes
@@ -99,9 +101,18 @@ class Stream:
             sizes = channels_of(plan, block=True) or 0, self.sizes[1]
             stream = Stream(self.name, self.recipe, sizes, self.recipe.prototype(sizes).estimator.copy(), 0)
             stream.retake(opening.messages)
-        ahead = stream.estimator.forecast(plan)
-        keys = "pred", "pred_std", "lo", "hi", "dof"
-        return {key: plain(getattr(ahead, key).reshape(len(ahead.pred), -1)) for key in keys}
+        return _rows(stream.estimator.forecast(plan))
+
+    def advise(self, goal: Goal) -> dict[str, Any]:
+        if not hasattr(self.estimator, "advise"):
+            raise ValueError(f"advise is for arx, armax and auto, not {self.recipe.settings.model}")
+        if self.opening and not self.estimator.inputs:
+            return {"u": [], "plan": [], "fit": False, "reason": "the stream has had no input yet"}
+        advice = self.estimator.advise(**asdict(goal))
+        plan = advice.plan.reshape(len(advice.plan), -1).tolist()
+        return {"u": plan[0], "plan": plan, "fit": advice.fit, "reason": advice.reason} | _rows(
+            advice.forecast
+        )
 
     def write(self, outbox: Outbox, now: float, trace: dict[str, Any] | None = None) -> None:
         """Add the current estimate to an outbox."""
@@ -146,3 +157,8 @@ class Stream:
 def _part(values: Any, channels: tuple[str, ...]) -> Any:
     """For a model None is a part that is absent; on the wire nil is one that is missing."""
     return None if values is UNSET else [None] * len(channels) if values is None else values
+
+
+def _rows(ahead: Forecast) -> dict[str, Any]:
+    keys = "pred", "pred_std", "lo", "hi", "dof"
+    return {key: plain(getattr(ahead, key).reshape(len(ahead.pred), -1)) for key in keys}

@@ -120,7 +120,7 @@ def test_the_heater_tunes_itself_through_a_daemon(tmp_path, capsys):
     example = runpy.run_path(str(ROOT / "examples" / "self_tuning_heater.py"))
     with Daemon(tmp_path, (ROOT / "config" / "heater.toml").read_text()) as daemon:
         mean, settled, gain = example["main"](daemon.control)
-        assert mean < 2.3 and settled < 0.5 and gain == pytest.approx(1.8, rel=0.15)
+        assert mean < 2.1 and settled < 0.3 and gain == pytest.approx(1.8, rel=0.2)
         assert "time constant" in capsys.readouterr().out
 
         before = daemon.ask(op="get", stream="heater")

@@ -9,7 +9,9 @@ from peterkad import wire
 from peterkad.cli.key_options import Key, ServerKey
 from peterkad.errors import ServiceError, UserError
 
-_OPS = "list, status, get, model, forecast, step, freeze, thaw, reset, drop, checkpoint, purge or reload"
+_OPS = (
+    "list, status, get, model, forecast, advise, step, freeze, thaw, reset, drop, checkpoint, purge or reload"
+)
 Json = Annotated[str | None, Option(metavar="JSON", help="A key of the request.")]
 
 
@@ -23,6 +25,8 @@ def ctl(
     y: Json = None,
     plan: Json = None,
     steps: Json = None,
+    setpoint: Json = None,
+    limits: Json = None,
     timeout: Annotated[float, Option(help="Seconds to wait for the daemon.")] = 5.0,
     key: Key = None,
     server_key: ServerKey = None,
@@ -33,7 +37,16 @@ def ctl(
     """
     from peterkad.client import Client
 
-    given = {"t": t, "u": u, "x": x, "y": y, "plan": plan, "steps": steps}
+    given = {
+        "t": t,
+        "u": u,
+        "x": x,
+        "y": y,
+        "plan": plan,
+        "steps": steps,
+        "setpoint": setpoint,
+        "limits": limits,
+    }
     keys = {key: _parsed(key, text) for key, text in given.items() if text is not None}
     try:
         with Client(control=control, timeout=timeout, key=key, server_key=server_key) as client:

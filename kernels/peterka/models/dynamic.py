@@ -1,5 +1,6 @@
 """What the models with dynamics add to a stream: forecasts, measured disturbances, and advice."""
 
+from array import array
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -22,6 +23,7 @@ from peterka.numerics.stream.calls import RECURSION
 from peterka.results import Forecast, Trace
 
 _FLOAT = np.dtype(np.float64)
+_NUMBERS = float, int, np.float64
 _USUAL_STEPS = 12  # past the oldest input lag
 
 
@@ -66,6 +68,8 @@ class DynamicModel(Exports):
         A missing input is held. A disturbance is predicted where it is missing, and may be left out.
         """
         ahead, inputs, outputs = self._forecaster, len(self.inputs), len(self.outputs)
+        if type(U) is list and U and type(U[0]) in _NUMBERS and inputs == 1:
+            U = _packed(U)
         plain = type(U) is np.ndarray and U.dtype is _FLOAT
         if not (plain and (U.shape[1] == inputs if U.ndim == 2 else U.ndim == 1 == inputs)):
             U = self._planned(U)
@@ -224,3 +228,11 @@ class DynamicModel(Exports):
         return twin
 
     __copy__ = copy
+
+
+def _packed(values: list[Any]) -> Any:
+    """A list of plain numbers as an array. Any other comes back as it is, for a closer look."""
+    try:
+        return np.frombuffer(array("d", values))
+    except (TypeError, OverflowError):
+        return values

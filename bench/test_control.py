@@ -1,0 +1,84 @@
+"""The cost of a forecast, and the self-tuning heater beside the best fixed PI."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import padasip
+import pytest
+from scipy.optimize import minimize
+
+from daemons import Daemon
+from loops import learned, record
+from peterka import ARX
+
+ROOT = Path(__file__).parents[1]
+CALLS = 500
+SEEDS = range(3)
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist], ids=["array", "list"])
+def test_forecast(race, request, form):
+    u, y = record()
+    model, plan = learned(ARX(4, 4, offset=False), u, y), form(u[:20])
+    peer, rows = (
+        padasip.filters.FilterRLS(8, mu=0.999),
+        list(np.random.default_rng(0).normal(size=(CALLS, 8))),
+    )
+
+    def forecasts():
+        for _ in rows:
+            ahead = model.forecast(plan)
+            _ = ahead.pred, ahead.lo, ahead.hi
+
+    def updates():
+        for row in rows:
+            peer.adapt(1.0, row)
+
+    what = f"20-step forecast with intervals, 8 parameters, plan as {request.node.callspec.id}"
+    race(what, (forecasts, CALLS), {"one padasip update": (updates, CALLS)}, rounds=31, within=1)
+
+
+def fixed_pi(heater, gain, integral_time):
+    """Its integral stands still while the power is at a limit."""
+    integral = 0.0
+
+    def controller(k, temperature, setpoint):
+        nonlocal integral
+        error = setpoint - temperature
+        growth = gain * heater["SAMPLE_TIME"] / integral_time * error
+        wanted = gain * error + integral + growth
+        power = min(max(wanted, heater["LIMITS"][0]), heater["LIMITS"][1])
+        integral += growth * (power == wanted)
+        return power
+
+    return controller
+
+
+def test_q4_self_tuning_heater(tmp_path, figure):
+    """Each figure has its own PI, tuned on that figure alone and only for the time after the gain change."""
+    heater = runpy.run_path(str(ROOT / "examples" / "self_tuning_heater.py"))
+
+    def errors(controller, seed):
+        return heater["errors"](heater["simulate"](controller, seed))
+
+    def pi_errors(logs, seed=0):
+        return errors(fixed_pi(heater, *np.exp(logs)), seed)
+
+    with Daemon(tmp_path, (ROOT / "config" / "heater.toml").read_text()) as daemon, daemon.client() as client:
+        ours = []
+        for seed in SEEDS:
+            ours.append(errors(heater["self_tuning"](client), seed))
+            client.drop("heater")
+
+    grid = np.log([(gain, time) for gain in (0.5, 1, 2, 4, 8) for time in (50, 100, 200, 400)])
+    coarse = np.array([pi_errors(logs) for logs in grid])
+    for k, (what, target) in enumerate([("mean error", 0.8), ("settled RMS", 0.5)]):
+        simplex = grid[coarse[:, k].argmin()] + [[0, 0], [0.3, 0], [0, 0.3]]
+        search = {"method": "Nelder-Mead", "options": {"initial_simplex": simplex, "maxfev": 40}}
+        best = minimize(lambda logs, k=k: pi_errors(logs)[k], simplex[0], **search).x
+        own, peer = np.mean(ours, 0)[k], np.mean([pi_errors(best, seed)[k] for seed in SEEDS])
+        note = "{:.2f} °C; PI with gain {:.2f} and integral time {:.0f} s {:.2f} °C".format(
+            own, *np.exp(best), peer
+        )
+        figure(f"Q4 self-tuning heater ÷ best fixed PI, {what}", own / peer, "", note, at_most=target)
