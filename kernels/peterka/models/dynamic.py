@@ -62,6 +62,9 @@ class DynamicModel(Exports):
             design.forecaster = Forecaster(design.structure, design.plan)
         return design.forecaster
 
+    def _is_observed(self) -> bool:
+        return self._slab.view(np.int64).item(self._forecaster.observed_at) > 0
+
     def forecast(self, U: Any) -> Forecast:
         """Predict y(t+1), y(t+2)… under planned inputs, a row each; a count holds them. Changes nothing.
 
@@ -78,7 +81,7 @@ class DynamicModel(Exports):
             checks.whole("the horizon", steps, 1, ahead.longest)
         said = np.empty((5, steps, outputs) if outputs > 1 else (5, steps))
         work = np.empty(ahead.fixed + steps * ahead.per_step)
-        address, observed = address_of(work), self._slab.item(ahead.observed_at) > 0
+        address, observed = address_of(work), self._is_observed()
         if self._disturbances:
             self._disturbances.join(self.recursion(), ahead, work)
         else:
@@ -123,7 +126,7 @@ class DynamicModel(Exports):
             usual = self._field("low")[structure.first_input :][: len(untried)]
             moved = np.abs(planned - usual)[:, untried] > 0
             supported = supported.clip(
-                0, np.append(moved.any(1), True).argmax() + 1 - int(self._field("observed"))
+                0, np.append(moved.any(1), True).argmax() + 1 - self._is_observed()
             )
         for part in (said[:2], said[3:]):  # all but dof
             part[:, np.arange(steps)[:, None] >= supported] = np.nan
