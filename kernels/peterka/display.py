@@ -17,18 +17,11 @@ _MOST_LINES = 60
 _MOST_PANELS = 8
 
 
-def labels(outputs: Sequence[str], width: int) -> list[str]:
-    """Names for `width` columns of predictions. A fleet has its outputs once for each member."""
-    if width == len(outputs):
-        return list(outputs)
-    return [f"{name}[{member}]" for member in range(width // len(outputs)) for name in outputs]
-
-
 def parameter_labels(outputs: Sequence[str], names: Sequence[str], width: int) -> list[str]:
     """Names for `width` parameters: `names`, once for each output that has its own."""
     if width == len(names):
         return list(names)
-    return [f"{output}: {name}" for output in labels(outputs, width // len(names)) for name in names]
+    return [f"{output}: {name}" for output in outputs for name in names]
 
 
 def flat(array: np.ndarray) -> np.ndarray:
@@ -55,7 +48,7 @@ def parameters(estimates: dict[str, Array]) -> tuple[Array, Array] | None:
 def trace_columns(trace: "Trace", with_parameters: bool = True) -> list[tuple[str, Array]]:
     """For each output NAME, NAME_pred, NAME_lo and NAME_hi; then the parameters that were kept."""
     parts = {"": flat(trace.y), "_pred": flat(trace.pred), "_lo": flat(trace.lo), "_hi": flat(trace.hi)}
-    named = enumerate(labels(trace.outputs, parts[""].shape[1]))
+    named = enumerate(trace.outputs)
     columns = [(name + suffix, part[:, k]) for k, name in named for suffix, part in parts.items()]
     if with_parameters and (kept := parameters(trace.kept)):
         value, std = map(flat, kept)
@@ -84,7 +77,7 @@ def trace_figure(trace: "Trace") -> Any:
     y, pred, lo, hi = map(flat, (trace.y, trace.pred, trace.lo, trace.hi))
     x = getattr(trace.index, "to_timestamp", lambda: trace.index)()
     x = x if np.ndim(x) == 1 and x.dtype.kind in "fiuM" else np.arange(len(y))
-    names = labels(trace.outputs, y.shape[1])[:_MOST_PANELS]
+    names = trace.outputs[:_MOST_PANELS]
     size = 9, 1 + 2 * len(names)
     figure, panels = plt.subplots(len(names), sharex=True, squeeze=False, figsize=size, layout="constrained")
     for k, (name, panel) in enumerate(zip(names, panels[:, 0], strict=True)):
@@ -128,7 +121,7 @@ def output_labels(estimator: "Estimator") -> list[str]:
     """What each entry of an estimate's `pred` predicts."""
     if outcomes := estimator.details().get("outcomes"):
         return [f"{estimator.outputs[0]}={outcome}" for outcome in outcomes]
-    return labels(estimator.outputs, int(np.prod(dict(estimator.layout(False))["pred"])))
+    return list(estimator.outputs)
 
 
 def parameter_rows(estimator: "Estimator") -> list[tuple[str, float, float]]:

@@ -107,8 +107,7 @@ def _stream_settings(
 def _check_sizes(log: "Log", estimator: "Estimator") -> None:
     sides = ("input", "--u", estimator.inputs, log.inputs), ("output", "--y", estimator.outputs, log.outputs)
     for side, flag, wanted, given in sides:
-        # A fleet takes its channels once for each member, and checks that itself.
-        if len(given) < len(wanted) or (len(given) > len(wanted) and "members" not in estimator.arguments):
+        if len(given) != len(wanted):
             raise ValueError(f"it has {len(wanted)} {side}(s), but {flag} has {len(given)} column(s)")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from peterka.checks import Array
-from peterka.display import flat, labels
+from peterka.display import flat
 from peterka.flags import LATE, OUTLIER, WARMUP, Flag
 from peterka.results import Trace
 
@@ -17,7 +17,7 @@ class Scores:
 
     def __init__(self, first: Trace, probabilities: bool) -> None:
         width = first.pred.shape[1]
-        self.outputs, self.probabilities = labels(first.outputs, width), probabilities
+        self.outputs, self.probabilities = first.outputs, probabilities
         self.rows = 0
         self.scored, self._inside, self._compared, self._squares, self._naive_squares = np.zeros((5, width))
         self._flag_counts = np.zeros(len(_FLAG_BITS), int)

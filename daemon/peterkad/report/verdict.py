@@ -90,7 +90,7 @@ def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> s
             last = np.max([np.add(each["delay"], each["nb"]) for each in driven], axis=0)
             table |= {"nb": (last - first).tolist(), "delay": first.tolist()}
         table |= {"forgetting": sorted(each["forgetting"] for each in found)[len(found) // 2], **shared}
-    sized = type(estimator).sized({}, list(estimator.inputs) or 0, list(estimator.outputs))
+    sized = type(estimator).sized(settings.arguments, list(estimator.inputs) or 0, list(estimator.outputs))
     table |= {key: value for key, value in sized.items() if key not in table and key in ("inputs", "outputs")}
     return "\n".join(
         [f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
