@@ -105,12 +105,7 @@ def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
     """No one row may outweigh all the others many times over, though row after row soon may."""
     most = out.most_leverage * larger(out.given_weight, 1.0)
     capped = (weight * leverage > most) & (out.release <= 1)
-    if not (plant.guarded and some(capped)):
-        return weight
-    out.most_leverage = where(
-        out.leverage > out.most_leverage, smaller(4 * out.most_leverage, 1e30), out.most_leverage
-    )
-    return where(capped, most / leverage, weight)
+    return where(capped, most / leverage, weight) if plant.guarded and some(capped) else weight
 
 
 @inline

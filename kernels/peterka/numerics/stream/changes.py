@@ -12,14 +12,14 @@ from peterka.flags import CHANGE
 from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import TINY, fma, in_lane, signed_like, some, where
+from peterka.numerics.lanes import TINY, fma, in_lane, larger, signed_like, some, sqrt, where
 from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
 
 FADE = 0.99
 EVIDENT = 40.0  # squared deviations of a score; chance passes it about once in 10⁹ looks
 PATIENCE = 200.0
 _CALM_ROWS = 12
-_COLLAPSE = 1e4
+_COLLAPSE = 100.0
 _ROUNDING = 12.0  # errors smaller than one step of the sensor
 
 
@@ -46,7 +46,9 @@ def look_for_change(plant: Plant, j: int) -> None:
     # Errors that are mostly rounding go with the regressors, but say nothing of the plant.
     changed &= (out.noise > _ROUNDING * out.floor) & (plant.watchful > 0)
     span, enough = out.calm_high - out.calm_low, out.rows >= out.calm_from + _CALM_ROWS
-    collapsed = enough & (span > 0) & (out.noise > _COLLAPSE * span * span)
+    took_wild = (plant.code[j] >= plant.low[j]) & (plant.code[j] <= plant.high[j])
+    past = larger(where(took_wild, plant.high[j] - plant.low[j], 0.0), sqrt(out.noise))
+    collapsed = enough & (span > 0) & (past > _COLLAPSE * span)
     if some(changed | collapsed):
         for k in range(lanes_in(plant)):
             if in_lane(collapsed, k):
@@ -95,14 +97,14 @@ def _clear_scores(plant: Plant, out: Output) -> None:
 
 @kernel
 def _follow_collapse(plant: Plant, j: int) -> None:
-    """The noise level is far above all that y now does, so it stems from far larger data.
+    """The noise level, or wild values that were taken for real, are far above all that y now does.
 
-    It drops at once, and the information further still. The estimates stay until new rows replace them.
+    The level drops at once, and the information further still. The estimates stay until rows replace them.
     """
     out = part(plant.output, j)
-    level = (out.calm_high - out.calm_low) ** 2
-    rescale(out, plant, max(level / out.noise / _COLLAPSE, 1e-200))
-    out.noise, out.noise_sum, out.noise_count = level, level, 1.0
+    level = min((out.calm_high - out.calm_low) ** 2, out.noise)
+    rescale(out, plant, max(level / out.noise / _COLLAPSE**2, 1e-200))
+    out.noise, out.noise_sum, out.noise_count, plant.code[j] = level, level, 1.0, math.nan
     out.dof = 1.0 + plant.prior_dof
     out.quantum = min(out.quantum, out.calm_high - out.calm_low)
     plant.low[j], plant.high[j] = out.calm_low, out.calm_high

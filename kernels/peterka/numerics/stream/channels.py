@@ -140,10 +140,12 @@ def _usual_range(plant: Plant, channel: int, leap: float) -> tuple[float, float]
     """From the middle half of the first values outwards, as far as no step exceeds `leap` spans."""
     values = plant.opening + channel * OPENING
     first, last = OPENING // 4, OPENING - 1 - OPENING // 4
-    for _ in range(OPENING // 4):
-        reach = leap * (values[last] - values[first]) if values[last] > values[first] else math.inf
-        first -= first > 0 and values[first] - values[first - 1] <= reach
-        last += last < OPENING - 1 and values[last + 1] - values[last] <= reach
+    while first > 0 or last < OPENING - 1:
+        down = values[first] - values[first - 1] if first > 0 else math.inf
+        up = values[last + 1] - values[last] if last < OPENING - 1 else math.inf
+        if min(down, up) > leap * (values[last] - values[first]) > 0 or not min(down, up) < math.inf:
+            break
+        first, last = (first - 1, last) if down < up else (first, last + 1)
     return values[first], values[last]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from peterka.flags import CORRELATED, GAP, UNEXCITED
 from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import in_lane, larger, some, sqrt, where
+from peterka.numerics.lanes import in_lane, larger, smaller, some, sqrt, where
 from peterka.numerics.stream.changes import look_for_change
 from peterka.numerics.stream.channels import examine_inputs
 from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors
@@ -104,6 +104,9 @@ def measure(plant: Plant, y: Any, spacing: int, weight: float, learns: bool) -> 
         if plant.guarded:
             follow_repeats(out)
         learn(out, plant, j)
+        far = (out.leverage > out.most_leverage) & (out.weight > 0)
+        if some(far):
+            out.most_leverage = where(far, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
         follow_error(plant, out)
     if plant.outputs > 1:
         follow_products(plant)
