@@ -82,7 +82,9 @@ class Stream:
             block.t = np.arange(self.counted_rows - rows, self.counted_rows) * float(period)
             message.stamp = float(block.t[-1])
         pred, pred_std = trace.pred.reshape(rows, -1), trace.pred_std.reshape(rows, -1)
-        flags = np.bitwise_or.reduce(trace.flags.reshape(rows, -1), 1) if trace.flags.ndim > 1 else trace.flags
+        flags = (
+            np.bitwise_or.reduce(trace.flags.reshape(rows, -1), 1) if trace.flags.ndim > 1 else trace.flags
+        )
         if message.binary:
             return flags, {"pred": pred, "pred_std": pred_std, "flags": flags.tobytes()}
         return flags, plain({"pred": pred, "pred_std": pred_std, "flags": flags.tolist()})
