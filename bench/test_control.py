@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 
 from daemons import Daemon
 from loops import learned, record
-from peterka import ARX
+from peterka import ARX, Auto
 
 ROOT = Path(__file__).parents[1]
 CALLS = 500
@@ -18,9 +18,11 @@ SEEDS = range(3)
 
 
 @pytest.mark.parametrize("form", [np.array, np.ndarray.tolist], ids=["array", "list"])
-def test_forecast(race, request, form):
+@pytest.mark.parametrize("model", [lambda: ARX(4, 4, offset=False), Auto], ids=["ARX(4, 4)", "Auto"])
+def test_forecast(race, request, model, form):
     u, y = record()
-    model, plan = learned(ARX(4, 4, offset=False), u, y), form(u[:20])
+    model, plan = learned(model(), u, y), form(u[:20])
+    model.observe(model.pred)
     peer, rows = (
         padasip.filters.FilterRLS(8, mu=0.999),
         list(np.random.default_rng(0).normal(size=(CALLS, 8))),
@@ -35,7 +37,7 @@ def test_forecast(race, request, form):
         for row in rows:
             peer.adapt(1.0, row)
 
-    what = f"20-step forecast with intervals, 8 parameters, plan as {request.node.callspec.id}"
+    what = f"20-step forecast with intervals, {request.node.callspec.id}"
     race(what, (forecasts, CALLS), {"one padasip update": (updates, CALLS)}, rounds=31, within=1)
 
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import t as student
 
 from loops import coupled_record, learned, record
-from peterka import ARMAX, ARX
+from peterka import ARMAX, ARX, Auto
 
 OPTIONS = {
     "plain": lambda: ARX(),
@@ -55,11 +55,16 @@ def test_the_first_row_is_the_prediction(kind):
         model.observe(0.1)
 
 
-def test_a_planned_first_input_gives_the_interval_that_applying_it_would():
-    model = learned(ARX(), *record(rows=40))
+@pytest.mark.parametrize("model", [ARX, Auto])
+def test_a_planned_first_input_gives_the_interval_that_applying_it_would(model):
+    model = learned(model(), *record(rows=40))
     model.observe(model.pred)
-    ahead = model.forecast([0.3, 0.0])
+    ahead = model.forecast([0.3, 0.0, 1.0])
+    for bad in ([np.inf, 0.0], [0.0, np.inf]):
+        with pytest.raises(ValueError, match="planned u holds inf"):
+            model.forecast(bad)
     assert_allclose([ahead.pred[0], ahead.pred_std[0]], [model.apply(0.3), model.pred_std], rtol=1e-12)
+    assert_allclose(ahead.hi, model.forecast([0.0, 1.0, 9.0]).hi)
     assert_allclose(ahead.hi - ahead.pred, ahead.pred_std * student.ppf(0.975, model.dof))
 
 
@@ -103,6 +108,7 @@ def test_a_missing_output_widens_a_forecast_as_one_more_step_does():
         (lambda: ARX(1, 1, incremental=True), {"a": (1, -1.6, 0.6), "b": (0, 0.5, -0.5)}),
         (lambda: ARX(offset="drifting"), {}),
         (lambda: ARMAX(1, 1, 1), {"c": (1, 0.8)}),
+        (Auto, {"a": (1, -1.2, 0.4), "b": (0, 0, 0, 0.7, -0.2), "level": -5.0}),
     ],
 )
 def test_ten_step_intervals_cover(model, plant):
@@ -116,13 +122,29 @@ def test_ten_step_intervals_cover(model, plant):
     assert 0.92 <= np.mean(inside) <= 0.98
 
 
-def test_what_the_data_cannot_support_is_missing():
-    assert np.isnan(ARX().forecast(3).pred).all()
+@pytest.mark.parametrize("options", [{"offset": "drifting"}, {"drift": {"1": 0.03}}])
+def test_intervals_cover_where_the_level_wanders(options):
+    u, y = record(rows=6000, level=0.03 * np.random.default_rng(4).normal(size=6000).cumsum())
+    model, inside = learned(ARX(1, 1, **options), u[:500], y[:500]), []
+    for t in range(500, len(y) - 10):
+        ahead = model.forecast(u[t : t + 10])
+        inside.append(ahead.lo[9] <= y[t + 9] <= ahead.hi[9])
+        model.step(u[t], y[t])
+    assert 0.92 <= np.mean(inside) <= 0.98
+
+
+@pytest.mark.parametrize("model", [ARX, Auto])
+def test_moving_an_input_that_never_moved_has_an_unknown_effect(model):
+    assert np.isnan(model().forecast(3).pred).all()
     _, y = record(b=(0,), level=1.0)
-    model = learned(ARX(), np.full(len(y), 50.0), y)
+    model = learned(model(), np.full(len(y), 50.0), y)
     assert np.isfinite(model.forecast(5).hi).all()
     assert_array_equal(np.isnan(model.forecast([50, 50, 51, 50, 50]).pred), [0, 0, 0, 1, 1])
+    model.observe(model.pred)
+    assert_array_equal(np.isnan(model.forecast([50, 51, 50]).pred), [0, 1, 1])
 
+
+def test_identical_inputs_are_forecast_only_while_they_stay_so():
     u, y = record()
     twins = learned(ARX(inputs=2), np.c_[u, u], y)
     assert_allclose(

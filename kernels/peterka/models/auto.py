@@ -1,6 +1,5 @@
 """A model with nothing to tune: an average over orders, delays and forgetting."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,6 @@ from peterka.models.structure import MAX_PARAMETERS, Structure
 from peterka.numerics.averaging.learner import BRIEF_ESTIMATE, MEMBERS, AutoPlant, serve_auto
 from peterka.numerics.blocks import address_of
 from peterka.numerics.lanes import LANES
-from peterka.results import Forecast
 
 MAX_DELAY = 1000
 _NOISE_CORRELATION_FORGETTING = 0.999
@@ -119,15 +117,6 @@ class Auto(DynamicModel):
                 sorted(own, key=lambda member: (member["probability"], member["weight"]), reverse=True)
             )
         return every
-
-    def forecast(self, U: Any) -> Forecast:
-        """The first row is the average's prediction, and the shown member carries it on."""
-        if not (self.inputs and self._is_observed()) or self._disturbances or self._untried_inputs().any():
-            return super().forecast(U)
-        # The average answers to the input that is yet to be applied, so let a copy apply it.
-        planned, twin = self._planned(U), self.copy()
-        twin._take(planned[0], None, math.nan, 1.0, True)
-        return twin.forecast(np.roll(planned, -1, axis=0))
 
     def _excited(self) -> Array:
         """A term that the shown member leaves out is not being held."""

@@ -1,5 +1,6 @@
 """What the models with dynamics add to a stream: forecasts, measured disturbances, and advice."""
 
+import math
 from array import array
 from dataclasses import replace
 from functools import cached_property
@@ -19,10 +20,13 @@ from peterka.models.structure import Structure
 from peterka.numerics.blocks import Plan, address_of
 from peterka.numerics.forecast import BAD_PLAN, MAX_WORK, PARTLY_UNSEEN
 from peterka.numerics.jit import Entry
-from peterka.numerics.stream.calls import RECURSION
+from peterka.numerics.lanes import LANES
+from peterka.numerics.stream.calls import HAS_U, RECURSION, REFUSED
 from peterka.results import Forecast, Trace
 
 _FLOAT = np.dtype(np.float64)
+_HELD = np.empty(0)
+_COUNTS = int, np.integer
 _NUMBERS = float, int, np.float64
 _USUAL_STEPS = 12  # past the oldest input lag
 
@@ -70,36 +74,55 @@ class DynamicModel(Exports):
 
         A missing input is held. A disturbance is predicted where it is missing, and may be left out.
         """
-        ahead, inputs, outputs = self._forecaster, len(self.inputs), len(self.outputs)
+        inputs = len(self.inputs)
+        if isinstance(U, _COUNTS):
+            return self._ahead(_HELD, U)
         if type(U) is list and U and type(U[0]) in _NUMBERS and inputs == 1:
             U = _packed(U)
         plain = type(U) is np.ndarray and U.dtype is _FLOAT
         if not (plain and (U.shape[1] == inputs if U.ndim == 2 else U.ndim == 1 == inputs)):
             U = self._planned(U)
-        steps = len(U)
-        if not 0 < steps <= ahead.longest:
-            checks.whole("the horizon", steps, 1, ahead.longest)
+        if self.equation is None and U.size and self._is_observed() and not self._disturbances:
+            return self._ahead_of_applying(U.ravel(), len(U))
+        return self._ahead(U.ravel(), len(U))
+
+    def _ahead_of_applying(self, plan: Array, steps: int) -> Forecast:
+        """An average's weights answer to the input that is yet to be applied, so let a copy apply it."""
+        if not self._all_tried and self._untried_inputs().any():
+            return self._ahead(plan, steps)
+        size, inputs = len(self._slab), len(self.inputs)
+        twin = np.empty(size + LANES)
+        address = address_of(twin)
+        start = -address // 8 % LANES
+        inbox, address = start + self._design.inbox, address + 8 * start
+        twin[start : start + size] = self._slab
+        twin[inbox : inbox + inputs] = plan[:inputs]
+        if self._call(address, HAS_U, 0, 0.0, 0.0, math.nan, 1.0) == REFUSED:
+            return self._ahead(plan, steps)
+        return self._ahead(plan[inputs:], steps, address)
+
+    def _ahead(self, plan: Array, steps: Any, stream: int = 0) -> Forecast:
+        """Linear in the flat `plan`. `stream` is the address of another slab than this model's own."""
+        ahead, outputs, stream = self._forecaster, len(self.outputs), stream or self._address
+        if type(steps) is not int or not 0 < steps <= ahead.longest:
+            steps = checks.whole("the horizon", steps, 1, ahead.longest)
         said = np.empty((5, steps, outputs) if outputs > 1 else (5, steps))
         work = np.empty(ahead.fixed + steps * ahead.per_step)
-        address, observed = address_of(work), self._is_observed()
+        address = address_of(work)
         if self._disturbances:
             self._disturbances.join(self.recursion(), ahead, work)
         else:
-            self._call(self._address, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
-        if ahead.wanders:
-            work[ahead.wander_at :][:outputs] = self._wander(ahead.part(work, "noise_cov"))
-        answer = ahead.call(address, ahead.shape, U.ravel(), steps, observed, address_of(said), ahead.wanders)
+            self._call(stream, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
+        if ahead.drifts:
+            work[ahead.wander_at :][:outputs] = self._drift_in_level()
+        answer = ahead.call(address, ahead.shape, stream, plan, steps, address_of(said))
         if answer or not self._all_tried:
-            self._qualify(answer, U, work, said.reshape(5, steps, outputs))
+            self._qualify(answer, plan, work, said.reshape(5, steps, outputs))
         forecast = Forecast(said[0], said[1], said[2])
         forecast._band = said[3], said[4]
         return forecast
 
     def _planned(self, U: Any) -> Array:
-        if isinstance(U, int | np.integer):
-            return np.full(
-                (checks.whole("the horizon", U, 1, self._forecaster.longest), len(self.inputs)), np.nan
-            )
         if self._disturbances:
             commanded = self._commanded()
             try:
@@ -110,11 +133,11 @@ class DynamicModel(Exports):
             U[:, commanded] = part
         return self._planned_rows(U)
 
-    def _qualify(self, answer: int, planned: Array, work: Array, said: Array) -> None:
+    def _qualify(self, answer: int, plan: Array, work: Array, said: Array) -> None:
         """Refuse what the kernel refused, and withdraw the steps about which the data say nothing."""
-        steps, structure = len(planned), self._design.structure
+        steps, structure = said.shape[1], self._design.structure
         if answer == BAD_PLAN:
-            self._planned_rows(planned)
+            checks.floats("the planned u", plan)
         if answer < 0:
             raise ValueError(f"the horizon of a model this large must be at most {-answer}, not {steps}")
         supported, untried = np.full(len(self.outputs), steps), self._untried_inputs()
@@ -124,21 +147,15 @@ class DynamicModel(Exports):
         self._all_tried = not untried.any()
         if untried.any():
             usual = self._field("low")[structure.first_input :][: len(untried)]
-            moved = np.abs(planned - usual)[:, untried] > 0
-            supported = supported.clip(
-                0, np.append(moved.any(1), True).argmax() + 1 - self._is_observed()
-            )
+            moved = np.flatnonzero((np.abs(plan.reshape(-1, len(untried)) - usual)[:, untried] > 0).any(1))
+            supported = supported.clip(0, moved.min(initial=steps) + 1 - self._is_observed())
         for part in (said[:2], said[3:]):  # all but dof
             part[:, np.arange(steps)[:, None] >= supported] = np.nan
 
-    def _wander(self, noise_cov: Array) -> Array:
-        """The variance that each output's level gains per sample; drift is taken at the usual regressors."""
-        output = self._design.plan.given["output"][0].given
-        rate = self._field("output.level_rate") * noise_cov.diagonal()[: len(self.outputs)]
-        rate *= output["drifting"] / self._design.structure.input_span
-        if output.get("drifts"):
-            rate += self._field("output.centre")[:, output["term"]] ** 2 @ output["drift"]
-        return rate
+    def _drift_in_level(self) -> Array:
+        """The variance that drifting parameters add to each output per sample, at the usual regressors."""
+        learner = self._design.plan.given["output"][0].given
+        return self._field("output.centre")[:, learner["term"]] ** 2 @ learner["drift"]
 
     # Control.
 
@@ -178,7 +195,7 @@ class DynamicModel(Exports):
 
         def forecast(plan: Array) -> Forecast:
             every[:, commanded] = plan
-            return DynamicModel.forecast(self, every)  # linear in the plan, as a subclass's need not be
+            return self._ahead(every.ravel(), steps)
 
         channels = structure.first_input + np.array(commanded)
         held, span = (

@@ -25,7 +25,7 @@ class Forecaster:
         self, structure: Structure, stream: Plan, predicted: Sequence[int] = (), lags: Sequence[Term] = ()
     ) -> None:
         learner = stream.given["output"][0].given
-        self.wanders = bool(learner.get("drifting") or learner.get("drifts"))
+        self.drifts, drifting = bool(learner.get("drifts")), bool(learner.get("drifting"))
         self.observed_at = int(stream.places("observed"))
         self.structure, self.width = structure, structure.channels + 1
         self.places = places(recursion_layout(structure, len(predicted), len(lags)))
@@ -58,6 +58,10 @@ class Forecaster:
             stride=stride,
             parameters=n,
             doubt_size=structure.doubt_size,
+            drifts=self.drifts,
+            level_share=drifting / structure.input_span,
+            observed_at=self.observed_at,
+            level_rate_at=stream.places("output.level_rate") if drifting else 0,
             offset=self.offset,
             target=[*range(outputs), *own],
             noise_at=self.places["noise_cov"][0].start,

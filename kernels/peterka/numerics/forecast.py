@@ -38,6 +38,11 @@ class Ahead(Block):
     doubt_size: Size
     offset: Indices  # [equation][term]: from the start of the row being predicted to the regressor
     target: Indices  # [equation]: its channel
+    drifts: Size  # whether `wander` comes filled in for drifting parameters
+    level_share: Setting  # the steps that a drifting offset takes per sample
+    # Where the stream's slab holds these.
+    observed_at: Size
+    level_rate_at: Indices  # [output]
     # Where the parts of a `Recursion` lie in `model`.
     noise_at: Size
     beta_at: Size
@@ -129,7 +134,7 @@ def _value(job: Ahead, j: int, row: Any) -> float:
 
 
 @kernel
-def _follow_plan(job: Ahead, path: Any, plan: Any, steps: int, observed: int) -> None:
+def _follow_plan(job: Ahead, path: Any, plan: Any, given: int, steps: int, observed: int) -> None:
     width, outputs = job.width, job.outputs
     for lag in range(job.depth + 1):
         for c in range(width - 1):
@@ -140,7 +145,8 @@ def _follow_plan(job: Ahead, path: Any, plan: Any, steps: int, observed: int) ->
         for k in range(j * job.stride, j * job.stride + int(job.count[j])):
             job.held[k] = path[int(job.reach[k])]
     for s in range(-observed, steps):
-        row, planned, within = path + s * width, plan + (s + observed) * job.inputs, s + observed < steps
+        row, first = path + s * width, (s + observed) * job.inputs
+        planned, within = plan + first, first < given
         row[width - 1] = 1.0
         for i in range(job.inputs):
             if within and planned[i] == planned[i]:
@@ -273,15 +279,23 @@ def _write_forecast(job: Ahead, path: Any, said: Any, steps: int) -> None:
 _open = opener(Ahead)
 
 
-@entry("int64(int64, int64, float64[::1], int64, int64, int64, boolean)", hand_tuned=True)
-def run_ahead(work: int, shape: int, plan: Any, steps: int, observed: int, said: int, wanders: bool) -> int:
-    """`work` is an `Ahead` with its `model` filled in, and `shape` its plan."""
+@entry("int64(int64, int64, int64, float64[::1], int64, int64)", hand_tuned=True)
+def run_ahead(work: int, shape: int, stream: int, plan: Any, steps: int, said: int) -> int:
+    """`work` is an `Ahead` with its `model` filled in, `shape` its plan, and `stream` the model's slab.
+
+    `plan` is [row][input]; rows that it lacks are missing.
+    """
     for i in range(len(plan)):
         if abs(plan[i]) > LARGEST:
             return BAD_PLAN
     integers_at(work)[0] = shape
     job = _open(work)
     unseen = _choose_terms(job)
+    for j in range(job.outputs):
+        job.wander[j] = job.wander[j] if job.drifts else 0.0
+        if job.level_share:
+            rate = floats_at(stream)[job.level_rate_at[j]] * job.level_share
+            job.wander[j] += rate * job.model[job.noise_at + j * job.equations + j]
     _factor(job.model + job.noise_at, job.equations)
     sources, each = _factor(job.model + job.doubt_at, job.doubt_size) + 2 * job.equations, job.width
     for r in range(job.parameters):
@@ -291,13 +305,18 @@ def run_ahead(work: int, shape: int, plan: Any, steps: int, observed: int, said:
     most = max(int(MAX_WORK * LANES / (sources * each)), 1)
     if steps > most:
         return -most
-    for j in range(0 if wanders else job.outputs):
-        job.wander[j] = 0.0
     variance = floats_at(said) + steps * job.outputs
     for i in range(steps * job.outputs):
         variance[i] = 0.0
     path = job.tangent + ((job.depth + steps) * LANES + job.depth) * job.width
-    _follow_plan(job, path, floats_at(plan.ctypes.data), steps, observed)
+    _follow_plan(
+        job,
+        path,
+        floats_at(plan.ctypes.data),
+        len(plan),
+        steps,
+        int(integers_at(stream)[job.observed_at] > 0),
+    )
     _add_variances(job, path, variance, steps)
     _write_forecast(job, path, floats_at(said), steps)
     return PARTLY_UNSEEN if unseen else DONE
