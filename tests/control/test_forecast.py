@@ -68,6 +68,14 @@ def test_a_planned_first_input_gives_the_interval_that_applying_it_would(model):
     assert_allclose(ahead.hi - ahead.pred, ahead.pred_std * student.ppf(0.975, model.dof))
 
 
+def test_auto_forecasts_several_inputs_as_it_would_after_applying_the_first():
+    model, plan = learned(Auto(2, 2), *coupled_record()), np.array([[1.0, -1], [0, 2], [0, 2]])
+    model.observe(model.pred)
+    ahead = model.forecast(plan)
+    model.apply(plan[0])
+    assert_array_equal(ahead.hi, model.forecast(plan[[1, 2, 2]]).hi)
+
+
 def test_the_variance_is_that_of_the_noise_and_of_the_parameters_to_first_order():
     u, y = coupled_record(rows=60)
     model = learned(ARX(1, 1, [1, 3], 2, 2, forgetting=1.0, safeguards=False), u, y)

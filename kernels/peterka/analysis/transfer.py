@@ -42,7 +42,7 @@ class Transfer:
 
     def _gather(self, values: Array, kind: str, channels: int = 1) -> Array:
         """[output][channel][lag], up to the last lag that any output uses."""
-        used = np.flatnonzero(((self.theta != 0) | (self._std > 0)).any(0))
+        used = np.flatnonzero(((self.theta != 0) | (self._std > 0)).any(0)).tolist()
         found = [(place, *self.terms[place][1:]) for place in used if self.terms[place][0] == kind]
         place, channel, lag = np.array(found, int).reshape(-1, 3).T
         shape = len(values), channels, int(lag.max(initial=0)) + 1
@@ -83,7 +83,7 @@ class Transfer:
     @cached_property
     def _unknown(self) -> NDArray[np.bool_]:
         """[output][input]: whether an unknown coefficient lies on the way."""
-        unknown = np.isnan(self.polynomials["B"]).any(2) | np.isnan(self._denominator).any((1, 2))[:, None]
+        unknown = np.isnan(self.polynomials["B"].sum(2) + self._denominator.sum((1, 2))[:, None])
         depends = (self._denominator != 0).any(2)
         while ((wider := depends @ unknown) != unknown).any():
             unknown = wider

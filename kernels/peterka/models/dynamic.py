@@ -4,6 +4,7 @@ import math
 from array import array
 from dataclasses import replace
 from functools import cached_property
+from struct import Struct
 from typing import Any, Self
 
 import numpy as np
@@ -17,14 +18,14 @@ from peterka.models.disturbances import ORDER, Disturbances
 from peterka.models.exports import Exports
 from peterka.models.forecaster import Forecaster
 from peterka.models.structure import Structure
-from peterka.numerics.blocks import Plan, address_of
+from peterka.numerics.blocks import Plan, address_of, aligned
 from peterka.numerics.forecast import BAD_PLAN, MAX_WORK, PARTLY_UNSEEN
 from peterka.numerics.jit import Entry
-from peterka.numerics.lanes import LANES
-from peterka.numerics.stream.calls import HAS_U, RECURSION, REFUSED
+from peterka.numerics.stream.calls import HAS_U, RECURSION, REFUSED, SCALAR
 from peterka.results import Forecast, Trace
 
 _FLOAT = np.dtype(np.float64)
+_COUNT_AT: Any = Struct("q").unpack_from
 _HELD = np.empty(0)
 _COUNTS = int, np.integer
 _NUMBERS = float, int, np.float64
@@ -67,7 +68,7 @@ class DynamicModel(Exports):
         return design.forecaster
 
     def _is_observed(self) -> bool:
-        return self._slab.view(np.int64).item(self._forecaster.observed_at) > 0
+        return _COUNT_AT(self._slab, 8 * self._forecaster.observed_at)[0] > 0
 
     def forecast(self, U: Any) -> Forecast:
         """Predict y(t+1), y(t+2)… under planned inputs, a row each; a count holds them. Changes nothing.
@@ -90,16 +91,21 @@ class DynamicModel(Exports):
         """An average's weights answer to the input that is yet to be applied, so let a copy apply it."""
         if not self._all_tried and self._untried_inputs().any():
             return self._ahead(plan, steps)
-        size, inputs = len(self._slab), len(self.inputs)
-        twin = np.empty(size + LANES)
-        address = address_of(twin)
-        start = -address // 8 % LANES
-        inbox, address = start + self._design.inbox, address + 8 * start
-        twin[start : start + size] = self._slab
-        twin[inbox : inbox + inputs] = plan[:inputs]
-        if self._call(address, HAS_U, 0, 0.0, 0.0, math.nan, 1.0) == REFUSED:
-            return self._ahead(plan, steps)
-        return self._ahead(plan[inputs:], steps, address)
+        spares, inputs = self._forecaster.spare_slabs, len(self.inputs)
+        try:
+            spare = spares.pop()
+        except IndexError:
+            slab = aligned(len(self._slab))
+            spare = slab, slab[self._design.inbox :][:inputs], address_of(slab)
+        slab, inbox, address = spare
+        slab[...], asked = self._slab, HAS_U + SCALAR
+        if inputs > 1:
+            inbox[...], asked = plan[:inputs], HAS_U
+        if self._call(address, asked, 0, plan.item(0), 0.0, math.nan, 1.0) == REFUSED:
+            checks.floats("the planned u", plan)
+        forecast = self._ahead(plan[inputs:], steps, address)
+        spares.append(spare)
+        return forecast
 
     def _ahead(self, plan: Array, steps: Any, stream: int = 0) -> Forecast:
         """Linear in the flat `plan`. `stream` is the address of another slab than this model's own."""

@@ -26,6 +26,8 @@ class Forecaster:
     ) -> None:
         learner = stream.given["output"][0].given
         self.drifts, drifting = bool(learner.get("drifts")), bool(learner.get("drifting"))
+        # Each with its inbox and address. A thread takes one off the list for as long as it needs it.
+        self.spare_slabs: list[tuple[Array, Array, int]] = []
         self.observed_at = int(stream.places("observed"))
         self.structure, self.width = structure, structure.channels + 1
         self.places = places(recursion_layout(structure, len(predicted), len(lags)))
