@@ -4,7 +4,7 @@ import peterka
 from plants import PLANTS
 
 
-@pytest.fixture(params=["ARX"])
+@pytest.fixture(params=["ARX", "Auto"])
 def model(request):
     """Each model that must be right with no settings."""
     return getattr(peterka, request.param)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from peterka import ARMAX, ARX, Flag, Regression
+from peterka import ARMAX, ARX, Auto, Flag, Regression
 from plants import P, coefficient, coverage, flagged, noise, rms, signs
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
@@ -181,6 +181,6 @@ def check_recovery(est, before, bursts):
 
 
 @given(before=st.sampled_from([0, 5, 20, 500]), bursts=BURSTS)
-@pytest.mark.parametrize("name", ["ARX", "ARMAX"])
+@pytest.mark.parametrize("name", ["ARX", "ARMAX", "Auto"])
 def test_no_samples_break_a_stream_for_good(name, before, bursts):
-    check_recovery({"ARX": ARX, "ARMAX": ARMAX}[name](), before, bursts)
+    check_recovery({"ARX": ARX, "ARMAX": ARMAX, "Auto": Auto}[name](), before, bursts)
