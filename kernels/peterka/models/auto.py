@@ -12,7 +12,8 @@ from peterka.models.dynamic import DynamicModel
 from peterka.models.equation import lag_name
 from peterka.models.members import FAMILIES, Membership
 from peterka.models.structure import MAX_PARAMETERS, Structure
-from peterka.numerics.averaging.learner import BRIEF_ESTIMATE, MEMBERS, AutoPlant, serve_auto
+from peterka.numerics.averaging.calls import BRIEF_ESTIMATE, MEMBERS, serve_auto
+from peterka.numerics.averaging.learner import AutoPlant
 from peterka.numerics.blocks import address_of
 from peterka.numerics.lanes import LANES
 

@@ -149,6 +149,7 @@ class Membership:
             forgetting=[family.forgetting for family in FAMILIES],
             handicap=[family.handicap for family in FAMILIES],
             delayed=[family.delayed for family in FAMILIES],
+            holds=showable.any(0),
             members=(Plan(Members, LANES, **_bank_fields(n), **scores), 1),
             max_delay=self.max_delay,
             scan_banks=banks,

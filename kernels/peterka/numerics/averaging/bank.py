@@ -58,6 +58,7 @@ class AutoOutput(Output):
     forgetting: Table
     handicap: Table  # against being shown, as a log probability
     delayed: Table  # whether the lane's inputs start at their delays
+    holds: Table  # whether it holds idle pivots; one that is never shown may wind up, and so falls silent
     members: Annotated[Any, parts(Members, wide=True)]
     scored: Number  # rows behind the members' scores
     own_fast: Number  # the average's own fading mean of squared errors

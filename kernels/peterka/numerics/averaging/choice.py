@@ -70,6 +70,11 @@ def shown_bank(out: AutoOutput) -> Any:
 
 
 @inline
+def shown_reach(out: AutoOutput) -> float:
+    return out.reach[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)]
+
+
+@inline
 def strict_order(out: AutoOutput) -> float:
     """Up to this order a row's lags must be measurements. Beyond 4, few rows would survive missing data."""
     return min(max(out.order[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)], 2.0), 4.0)

@@ -32,6 +32,14 @@ def review_delays(out: AutoOutput, inputs: int) -> bool:
     return moved
 
 
+@kernel
+def restart_scans(out: AutoOutput) -> None:
+    """Lanes that kept different shares of the past could not be compared. The delays stay as they are."""
+    for b in range(out.scan_banks):
+        for k in range(LANES):
+            rescale_lane(lane(part(out.scans, b), k), 0.0)
+
+
 @inline
 def _effect(out: AutoOutput, i: int, delay: int) -> tuple[float, float]:
     """The squared t value of one lag, and the variance that it explains."""

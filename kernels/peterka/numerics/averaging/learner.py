@@ -18,30 +18,24 @@ from peterka.numerics.averaging.choice import (
     LEAST_ROWS,
     review_choice,
     shown_bank,
+    shown_reach,
     strict_order,
-    write_log_odds,
 )
-from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, review_delays
+from peterka.numerics.averaging.delays import SCAN_FORGETTING, SCAN_TERMS, restart_scans, review_delays
 from peterka.numerics.averaging.weights import SLOW_ROWS, average, count_misses, score
-from peterka.numerics.blocks import Number, lane, opener, part, parts
-from peterka.numerics.cells import floats_at, vectors_at
+from peterka.numerics.blocks import Number, lane, part, parts
 from peterka.numerics.factor import VAST
-from peterka.numerics.jit import entry, inline, kernel
+from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, where
 from peterka.numerics.learners.memory import (
+    capped_weight,
     credible_prediction,
     hold_idle_pivots,
-    solve_credible,
-    write_factor,
-    write_factor_root,
 )
-from peterka.numerics.stream.calls import SIGNATURE, serve
-from peterka.numerics.stream.estimates import COVARIANCE, PREDICTION, THETA, write_estimate
 from peterka.numerics.stream.plant import (
     Plant,
     discount,
     learn,
-    linearise,
     predict,
     relies_on,
     rescale,
@@ -49,12 +43,8 @@ from peterka.numerics.stream.plant import (
     shown_error,
     shown_prediction,
     slot,
-    write_parameters,
-    write_root,
 )
 
-# What may be asked besides all that is in stream/calls.py.
-BRIEF_ESTIMATE, MEMBERS = 64, 65
 _NEGLIGIBLE = 0.05  # deviations; an exact model's rounding errors are smaller, and need not be random
 _LONG_OUTAGE = 5
 _SCAN_PICKS = SCAN_TERMS * LANES
@@ -75,8 +65,7 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     fill_pool(out, plant, j)
     reduce_row(out.members, out.pool, out.picks)
     # The stand-ins of a long outage say little about how the plant came out of it.
-    needed = out.reach[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)]
-    average(out, plant.ring[slot(plant, 1, j)], max(out.fresh, needed))
+    average(out, plant.ring[slot(plant, 1, j)], max(out.fresh, shown_reach(out)))
     out.blind = 0 < shown_bank(out).blind <= out.shown_size
     f, leverage = shown_bank(out).factor, 0.0
     for i in range(int(out.shown_size)):
@@ -104,12 +93,16 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         # An ARX lane goes on at once: it may be all that can learn between outages.
         oldest = out.reach.chunk[(out.members.factor.n - 1) * LANES]
         weight = where((oldest > out.fresh) & (out.delayed.chunk[0] == 0), 0.0, weight)
-    if out.innovation == out.innovation and out.fresh > 0:
+    if out.innovation == out.innovation and out.fresh >= shown_reach(out):
         score(out, plant.ring[slot(plant, 1, j)])
     if out.counts > 0:
         count_misses(out)
     if out.release > 0:
         _release_constants(out)
+    if out.shown_leverage > out.most_leverage and shown_bank(out).residuals >= LEAST_ROWS:
+        weight = where(
+            out.delayed.chunk[0] > 0, capped_weight(out, plant, weight, out.shown_leverage), weight
+        )
     learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0])
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
@@ -124,14 +117,16 @@ def _release_constants(out: AutoOutput) -> None:
     for k in range(LANES):
         if out.delayed[k] > 0 or out.release >= VAST:
             lane(out.members, k).release = out.release
-    for b in range(out.scan_banks):
-        part(out.scans, b).release = out.release
+    if out.release >= VAST:
+        restart_scans(out)
     out.release = 0.0
 
 
 @review.of(AutoOutput)
 def _review(out: AutoOutput, plant: AutoPlant) -> None:
     hold_idle_pivots(out.members, True)
+    for i in range(out.members.factor.n):
+        out.members.forgets[i] = where(out.holds.chunk[0] > 0, out.members.forgets[i], 1.0)
     for b in range(out.scan_banks):
         hold_idle_pivots(part(out.scans, b), True)
     plant.revision += review_delays(out, plant.inputs if out.scan_banks else 0)
@@ -139,7 +134,7 @@ def _review(out: AutoOutput, plant: AutoPlant) -> None:
     bank, idle = shown_bank(out), False
     for i in range(int(out.shown_size)):
         idle |= bank.excited[i] == 0
-    if out.scored < SLOW_ROWS and bank.residuals >= LEAST_ROWS and out.floor < bank.level < 0.5 * out.noise:
+    if out.scored < SLOW_ROWS and bank.residuals >= LEAST_ROWS and out.floor < bank.level < 0.75 * out.noise:
         # The first errors came from members that knew little, and would widen the intervals for long.
         out.noise_count = min(out.noise_count, bank.residuals)
         out.noise, out.noise_sum = bank.level, bank.level * out.noise_count
@@ -172,109 +167,12 @@ def _discount(out: AutoOutput, plant: Plant) -> None:
     for k in range(LANES):
         if out.delayed[k] > 0:
             cut_lane(lane(out.members, k), out, plant, out.picks + k)
-        for b in range(out.scan_banks):
-            cut_lane(lane(part(out.scans, b), k), out, plant, out.scan_picks + b * _SCAN_PICKS + k)
+    restart_scans(out)
 
 
 @rescale.of(AutoOutput)
 def _rescale(out: AutoOutput, plant: Plant, share: float) -> None:
     for k in range(LANES):
         rescale_lane(lane(out.members, k), share)
-        for b in range(out.scan_banks):
-            rescale_lane(lane(part(out.scans, b), k), share)
+    restart_scans(out)
     out.scored = 0.0
-
-
-@linearise.of(AutoOutput)
-def _linearise(out: AutoOutput, plant: Plant, j: int) -> None:
-    f, size = shown_bank(out).factor, int(out.shown_size)
-    solve_credible(f, size, out.noise, out.spare)
-    _fill(out.beta, plant.terms, 0.0)
-    for i in range(size):
-        out.beta[int(out.shown[i])] = out.spare[i]
-
-
-@write_root.of(AutoOutput)
-def _write_root(out: AutoOutput, plant: Plant, j: int, root: Any) -> None:
-    f, size = shown_bank(out).factor, int(out.shown_size)
-    _fill(root, plant.parameters * plant.stride, 0.0)
-    write_factor_root(f, size, root, plant.stride)
-    for k in range(size):
-        row = root + k * plant.stride
-        for i in range(size):
-            out.spare[i], row[i] = row[i], 0.0
-        for i in range(size):
-            row[int(out.shown[i])] = out.spare[i]
-
-
-@write_parameters.of(AutoOutput)
-def _write_parameters(
-    out: AutoOutput, plant: Plant, j: int, theta: Any, std: Any, cov: Any, work: Any, detail: int
-) -> None:
-    n = plant.parameters
-    _fill(theta, n, 0.0)
-    _fill(std, n if detail > THETA else 0, 0.0)
-    _fill(cov, n * n if detail == COVARIANCE else 0, 0.0)
-    write_factor(
-        shown_bank(out).factor, int(out.shown_size), out.shown, out.noise, n, theta, std, cov, work, detail
-    )
-
-
-@inline
-def _fill(cells: Any, count: int, value: float) -> None:
-    for i in range(count):
-        cells[i] = value
-
-
-@kernel
-def _write_brief_estimate(plant: Plant, flat: Any) -> None:
-    """As `write_estimate`, but the covariance is of the shown terms alone, in the order of the names.
-
-    Each output's is padded with zeros to the size of the largest.
-    """
-    write_estimate(plant, flat, PREDICTION)
-    outputs, n, most = plant.outputs, plant.parameters, 0
-    for j in range(outputs):
-        most = max(most, int(part(plant.output, j).shown_size))
-    theta = flat + outputs * (6 + outputs)
-    std, cov = theta + outputs * n, theta + 2 * outputs * n
-    own = cov + outputs * most * most
-    _fill(theta, outputs * (2 * n + most * most), 0.0)
-    for j in range(outputs):
-        out = part(plant.output, j)
-        size, ranks = int(out.shown_size), out.spare
-        for i in range(size):
-            ranks[i] = 0.0
-            for k in range(size):
-                ranks[i] += out.shown[k] < out.shown[i]
-        f, own_cov = shown_bank(out).factor, cov + j * most * most
-        write_factor(f, size, ranks, out.noise, most, own, own + most, own_cov, own + 2 * most, COVARIANCE)
-        for i in range(size):
-            place, rank = j * n + int(out.shown[i]), int(ranks[i])
-            theta[place], std[place] = own[rank], own[most + rank]
-
-
-@kernel
-def _write_members(plant: Plant, table: Any) -> None:
-    """[output][log odds, weight][member][lane]"""
-    for j in range(plant.outputs):
-        out = part(plant.output, j)
-        count = out.members.factor.n + 1
-        write_log_odds(out, table + 2 * j * count)
-        for s in range(count):
-            table[(2 * j + 1) * count + s] = out.members.share[s]
-
-
-_open = opener(AutoPlant)
-
-
-@entry(SIGNATURE, hand_tuned=True)
-def serve_auto(address: int, asked: int, job: int, u: float, y: float, t: float, weight: float) -> float:
-    plant = _open(address)
-    if asked == BRIEF_ESTIMATE:
-        _write_brief_estimate(plant, floats_at(job))
-    elif asked == MEMBERS:
-        _write_members(plant, vectors_at(job))
-    else:
-        return serve(plant, asked, job, u, y, t, weight)
-    return 0.0

@@ -40,7 +40,7 @@ def average(out: AutoOutput, last: float, reach: float) -> None:
     members, f = out.members, out.members.factor
     per_slow, per_fast = 1.0 / _least(out, members.slow), 1.0 / _least(out, members.fast)
     seeing = smaller(where(members.blind > 0, members.blind - 1, math.inf), out.length.chunk[0])
-    guess = leverage = shares = guesses = leverages = 0.0
+    guess = leverage = shares = leverages = leader = most = 0.0
     for s in range(f.n + 1):
         if s > 0:
             xi = f.xi[s - 1]
@@ -53,17 +53,21 @@ def average(out: AutoOutput, last: float, reach: float) -> None:
         awake = (seeing >= s) & (abs(guess) + leverage < 1e120)
         share = members.share[s] = where(awake, root * root, 0.0)
         members.guess[s] = where(awake, guess, 0.0)
+        leader, most = where(share > most, guess, leader), larger(share, most)
         shares += share
-        guesses = fma(share, members.guess[s], guesses)
         leverages = fma(share, where(awake, leverage, 0.0), leverages)
     per_share = 1.0 / lane_sum(shares)
-    mean, spread = lane_sum(guesses) * per_share, 0.0
+    centre = lane_max(where(most == lane_max(most), leader, -math.inf))
+    # Costs are clipped, so a member that a fault has ruined keeps a tiny share, but may be off by any amount.
+    far, mean, squares = math.sqrt(_MOST_COST / per_slow), 0.0, 0.0
     for s in range(f.n + 1):
-        away = members.guess[s] - mean
-        spread = fma(members.share[s] * away, away, spread)
+        away = smaller(larger(members.guess[s] - centre, -far), far)
+        mean, squares = fma(members.share[s], away, mean), fma(members.share[s] * away, away, squares)
+    shift = lane_sum(mean) * per_share
+    spread = max(lane_sum(squares) * per_share - shift * shift, 0.0)
     # Measured against the noise level alone, a disagreement would drive that level to zero.
-    disagreement = lane_sum(spread) * per_share * smaller(1.0 / out.noise, per_fast)
-    out.pred = last + mean
+    disagreement = spread * smaller(1.0 / out.noise, per_fast)
+    out.pred = last + (centre + shift)
     doubt = lane_sum(leverages) * per_share + (min(disagreement, 1e100) if out.rows > 0 else 0.0)
     out.leverage = (1.0 + doubt) * _widening(out) - 1.0
 

@@ -73,7 +73,7 @@ def _revise_lags(plant: Plant) -> bool:
         pred, variance = shown_prediction(out)
         error, span = out.y - pred, plant.high[j] - plant.low[j]
         far = abs(error) > 2 * span and not error * error <= GATE * variance
-        refuted |= far and span > 0 and spans_outside(plant, j, out.y) <= 1
+        refuted |= far and is_warm(plant, out) and span > 0 and spans_outside(plant, j, out.y) <= 1
     return try_wild_inputs(plant, refuted) | changed
 
 
