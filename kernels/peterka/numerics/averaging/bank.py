@@ -15,6 +15,7 @@ from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT, Output, Plant
 
 ZERO, ONE = 0, 1  # the first places in the pool
+LEAST_ROWS = 8  # from which a lane's noise level is known
 _ALL = -1  # a mask that changes no index
 
 
@@ -155,14 +156,15 @@ def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: 
 
 
 @inline
-def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetting: Any) -> None:
-    """Learn the row last reduced."""
-    for channel in range(plant.first_input, plant.first_input + plant.inputs):
-        # An input is on trial until the delay has passed, and lanes with shorter lags meet it before that.
-        if plant.wild[channel] > 0:
-            weight = capped_weight(out, plant, weight, bank.leverage)
-    left = remember(bank, bank.x, out.y, weight, bank.blind, forgetting)
-    counts = (weight > 0) & (bank.blind == 0)
+def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetting: Any, wary: bool) -> None:
+    """Learn the row last reduced. If `wary`, it may not outweigh all the rows before it."""
+    capped = weight
+    if wary:
+        # In a young lane every row has great leverage, and small weights would keep it so.
+        mature = (bank.blind == 0) & (bank.residuals >= LEAST_ROWS)
+        capped = where(mature, capped_weight(out, plant, weight, bank.leverage), weight)
+    left = remember(bank, bank.x, out.y, capped, bank.blind, forgetting)
+    counts = (weight > 0) & (capped == weight) & (bank.blind == 0)
     bank.residuals = where(counts, smaller(bank.residuals + 1, bank.samples), bank.residuals)
     square = smaller(left * (out.y - bank.pred) * (out.y - bank.pred), 1e300)
     bank.level = where(counts, bank.level + (square - bank.level) / bank.residuals, bank.level)

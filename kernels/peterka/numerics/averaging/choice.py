@@ -7,7 +7,7 @@ while the plant idles. Lanes remember different rows, so they are compared by th
 import math
 from typing import Any
 
-from peterka.numerics.averaging.bank import AutoOutput, significance
+from peterka.numerics.averaging.bank import LEAST_ROWS, AutoOutput, significance
 from peterka.numerics.averaging.weights import SLOW_ROWS
 from peterka.numerics.blocks import lane
 from peterka.numerics.jit import inline, kernel
@@ -15,7 +15,6 @@ from peterka.numerics.lanes import LANES, lane_max, lane_of, larger, log, smalle
 
 _HYSTERESIS = 3.0  # log odds: twenty to one
 _PATIENCE = 6  # reviews; long enough for a change of the plant to be seen as one
-LEAST_ROWS = 8
 _STARVED_ROWS = 60
 _FEW_ROWS = 400.0  # on fewer, the criterion lets too many idle terms in
 _EXACT = 100.0

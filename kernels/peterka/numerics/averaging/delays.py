@@ -4,7 +4,7 @@ For each input and delay d a lane regresses y on 1, y(t-1), y(t-2), u(t-d-2), u(
 Its last pivot says what u(t-d) explains that the older lags do not.
 """
 
-from peterka.numerics.averaging.bank import AutoOutput, rescale_lane, significance
+from peterka.numerics.averaging.bank import LEAST_ROWS, AutoOutput, rescale_lane, significance
 from peterka.numerics.blocks import lane, part
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES
@@ -15,7 +15,6 @@ _EVIDENT = 20.0  # a squared t value
 _RELEVANT = 0.02  # of what the strongest lag explains
 _STAYING = 0.25  # the present delay needs only this share of both
 _REACH = 2  # lags; so one tap of zero does not end the response
-_LEAST_ROWS = 10
 
 
 @kernel
@@ -45,7 +44,7 @@ def _effect(out: AutoOutput, i: int, delay: int) -> tuple[float, float]:
     """The squared t value of one lag, and the variance that it explains."""
     bank, k = divmod(i * out.max_delay + delay - 1, LANES)
     scan = lane(part(out.scans, bank), k)
-    if scan.residuals < _LEAST_ROWS:
+    if scan.residuals < LEAST_ROWS:
         return 0.0, 0.0
     square = significance(scan, SCAN_TERMS - 1, out.floor)
     return square, square * (scan.level + out.floor)

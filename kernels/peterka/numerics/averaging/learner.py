@@ -4,6 +4,7 @@ import math
 from typing import Annotated, Any
 
 from peterka.numerics.averaging.bank import (
+    LEAST_ROWS,
     AutoOutput,
     complete_lanes,
     cut_lane,
@@ -15,7 +16,6 @@ from peterka.numerics.averaging.bank import (
     rescale_lane,
 )
 from peterka.numerics.averaging.choice import (
-    LEAST_ROWS,
     review_choice,
     shown_bank,
     shown_reach,
@@ -28,7 +28,6 @@ from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, where
 from peterka.numerics.learners.memory import (
-    capped_weight,
     credible_prediction,
     hold_idle_pivots,
 )
@@ -99,17 +98,17 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         count_misses(out)
     if out.release > 0:
         _release_constants(out)
-    if out.shown_leverage > out.most_leverage and shown_bank(out).residuals >= LEAST_ROWS:
-        weight = where(
-            out.delayed.chunk[0] > 0, capped_weight(out, plant, weight, out.shown_leverage), weight
-        )
-    learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0])
+    wary = out.shown_leverage > out.most_leverage
+    for channel in range(plant.first_input, plant.first_input + plant.inputs):
+        # An input is on trial until the delay has passed, and lanes with shorter lags meet it before that.
+        wary |= plant.wild[channel] > 0
+    learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0], wary)
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
         if marked:
             weight = where(complete_lanes(scan, out, picks, out.scan_order, 1.0), out.weight, 0.0)
         reduce_row(scan, out.pool, picks)
-        learn_lanes(scan, out, plant, weight, SCAN_FORGETTING)
+        learn_lanes(scan, out, plant, weight, SCAN_FORGETTING, wary)
 
 
 @kernel
@@ -134,10 +133,11 @@ def _review(out: AutoOutput, plant: AutoPlant) -> None:
     bank, idle = shown_bank(out), False
     for i in range(int(out.shown_size)):
         idle |= bank.excited[i] == 0
-    if out.scored < SLOW_ROWS and bank.residuals >= LEAST_ROWS and out.floor < bank.level < 0.75 * out.noise:
+    level = max(bank.level, 0.25 * out.own_fast)
+    if out.scored < SLOW_ROWS and bank.residuals >= LEAST_ROWS and out.floor < level < 0.75 * out.noise:
         # The first errors came from members that knew little, and would widen the intervals for long.
         out.noise_count = min(out.noise_count, bank.residuals)
-        out.noise, out.noise_sum = bank.level, bank.level * out.noise_count
+        out.noise, out.noise_sum = level, level * out.noise_count
     out.unexcited = idle and out.rows > 0 and bank.samples > 1
 
 
