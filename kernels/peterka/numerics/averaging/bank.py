@@ -156,13 +156,16 @@ def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: 
 
 
 @inline
-def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetting: Any, wary: bool) -> None:
-    """Learn the row last reduced. If `wary`, it may not outweigh all the rows before it."""
-    capped = weight
-    if wary:
+def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetting: Any) -> None:
+    """Learn the row last reduced. A doubtful one may not outweigh all the rows before it."""
+    capped, on_trial = weight, False
+    for channel in range(plant.first_input, plant.first_input + plant.inputs):
+        # An input is on trial until the delay has passed, and lanes with shorter lags meet it before that.
+        on_trial |= plant.wild[channel] > 0
+    if on_trial or out.shown_leverage > out.most_leverage:
         # In a young lane every row has great leverage, and small weights would keep it so.
         mature = (bank.blind == 0) & (bank.residuals >= LEAST_ROWS)
-        capped = where(mature, capped_weight(out, plant, weight, bank.leverage), weight)
+        capped = where(mature, capped_weight(out, plant, weight, bank.leverage), 0.0 if on_trial else weight)
     left = remember(bank, bank.x, out.y, capped, bank.blind, forgetting)
     counts = (weight > 0) & (capped == weight) & (bank.blind == 0)
     bank.residuals = where(counts, smaller(bank.residuals + 1, bank.samples), bank.residuals)

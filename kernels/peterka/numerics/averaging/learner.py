@@ -98,17 +98,13 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         count_misses(out)
     if out.release > 0:
         _release_constants(out)
-    wary = out.shown_leverage > out.most_leverage
-    for channel in range(plant.first_input, plant.first_input + plant.inputs):
-        # An input is on trial until the delay has passed, and lanes with shorter lags meet it before that.
-        wary |= plant.wild[channel] > 0
-    learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0], wary)
+    learn_lanes(out.members, out, plant, weight, out.forgetting.chunk[0])
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
         if marked:
             weight = where(complete_lanes(scan, out, picks, out.scan_order, 1.0), out.weight, 0.0)
         reduce_row(scan, out.pool, picks)
-        learn_lanes(scan, out, plant, weight, SCAN_FORGETTING, wary)
+        learn_lanes(scan, out, plant, weight, SCAN_FORGETTING)
 
 
 @kernel
