@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -52,6 +54,7 @@ def test_the_first_row_is_the_prediction(kind):
         ahead = model.forecast(3)
         assert (ahead.pred[0], ahead.pred_std[0], ahead.dof[0]) == (model.pred, model.pred_std, model.dof)
         assert_allclose([ahead.lo[0], ahead.hi[0]], model.interval())
+        assert_allclose(pickle.loads(pickle.dumps(ahead)).interval(), [ahead.lo, ahead.hi])
         model.observe(0.1)
 
 
@@ -194,6 +197,8 @@ def test_every_form_of_a_plan_is_taken_and_missing_inputs_are_held():
         (np.ones((3, 2)), "planned u must have shape"),
         (np.array([1.0, np.inf]), "planned u holds inf"),
         ([1.0, 1e300], "planned u holds 1e"),
+        ([1.0, 10**400], "planned u must hold numbers"),
+        ([1.0, "2"], "planned u must hold numbers"),
         (["a"], "planned u must hold numbers"),
         (np.ones(10_001), "horizon must be a whole number from 1 to 10000"),
         (10**12, "horizon"),

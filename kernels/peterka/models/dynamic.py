@@ -1,10 +1,9 @@
 """What the models with dynamics add to a stream: forecasts, measured disturbances, and advice."""
 
 import math
-from array import array
+import struct
 from dataclasses import replace
 from functools import cached_property
-from struct import Struct
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +15,7 @@ from peterka.flags import WARMUP
 from peterka.models.base import State
 from peterka.models.disturbances import ORDER, Disturbances
 from peterka.models.exports import Exports
-from peterka.models.forecaster import Forecaster
+from peterka.models.forecaster import Forecaster, ReadyForecast
 from peterka.models.structure import Structure
 from peterka.numerics.blocks import Plan, address_of, aligned
 from peterka.numerics.forecast import BAD_PLAN, MAX_WORK, PARTLY_UNSEEN
@@ -25,7 +24,7 @@ from peterka.numerics.stream.calls import HAS_U, RECURSION, REFUSED, SCALAR
 from peterka.results import Forecast, Trace
 
 _FLOAT = np.dtype(np.float64)
-_COUNT_AT: Any = Struct("q").unpack_from
+_COUNT_AT: Any = struct.Struct("q").unpack_from
 _HELD = np.empty(0)
 _COUNTS = int, np.integer
 _NUMBERS = float, int, np.float64
@@ -124,9 +123,7 @@ class DynamicModel(Exports):
         answer = ahead.call(address, ahead.shape, stream, plan, steps, address_of(said))
         if answer or not self._all_tried:
             self._qualify(answer, plan, work, said.reshape(5, steps, outputs))
-        forecast = Forecast(said[0], said[1], said[2])
-        forecast._band = said[3], said[4]
-        return forecast
+        return ReadyForecast(said)
 
     def _planned(self, U: Any) -> Array:
         if self._disturbances:
@@ -259,6 +256,6 @@ class DynamicModel(Exports):
 def _packed(values: list[Any]) -> Any:
     """A list of plain numbers as an array. Any other comes back as it is, for a closer look."""
     try:
-        return np.frombuffer(array("d", values))
-    except (TypeError, OverflowError):
+        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except (struct.error, OverflowError):
         return values

@@ -13,9 +13,23 @@ from peterka.models.structure import Structure, Term
 from peterka.numerics.blocks import Plan, address_of
 from peterka.numerics.forecast import UNSEEN_BELOW, Ahead, run_ahead
 from peterka.numerics.lanes import LANES
+from peterka.results import Forecast
 
 MAX_PATH = 1_000_000  # steps × channels
 ROUNDING = 1e-9
+
+
+def _part(k: int) -> Any:
+    return property(lambda forecast: forecast._said[k])
+
+
+class ReadyForecast(Forecast):
+    """As the kernel wrote it, with the 95% interval. A part costs nothing until it is read."""
+
+    pred, pred_std, dof, lo, hi = map(_part, range(5))
+
+    def __init__(self, said: Array) -> None:
+        self._said = said
 
 
 class Forecaster:
