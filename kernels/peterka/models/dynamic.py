@@ -27,7 +27,7 @@ _FLOAT = np.dtype(np.float64)
 _COUNT_AT: Any = struct.Struct("q").unpack_from
 _HELD = np.empty(0)
 _COUNTS = int, np.integer
-_NUMBERS = float, int, np.float64
+_MOST_KEPT = 100_000  # floats of working memory, from one forecast to the next
 _USUAL_STEPS = 12  # past the oldest input lag
 
 
@@ -77,7 +77,7 @@ class DynamicModel(Exports):
         inputs = len(self.inputs)
         if isinstance(U, _COUNTS):
             return self._ahead(_HELD, U)
-        if type(U) is list and U and type(U[0]) in _NUMBERS and inputs == 1:
+        if type(U) is list:
             U = _packed(U)
         plain = type(U) is np.ndarray and U.dtype is _FLOAT
         if not (plain and (U.shape[1] == inputs if U.ndim == 2 else U.ndim == 1 == inputs)):
@@ -112,8 +112,7 @@ class DynamicModel(Exports):
         if type(steps) is not int or not 0 < steps <= ahead.longest:
             steps = checks.whole("the horizon", steps, 1, ahead.longest)
         said = np.empty((5, steps, outputs) if outputs > 1 else (5, steps))
-        work = np.empty(ahead.fixed + steps * ahead.per_step)
-        address = address_of(work)
+        work, address = memory = ahead.spare_work.pop(steps, None) or ahead.new_work(steps)
         if self._disturbances:
             self._disturbances.join(self.recursion(), ahead, work)
         else:
@@ -123,6 +122,8 @@ class DynamicModel(Exports):
         answer = ahead.call(address, ahead.shape, stream, plan, steps, address_of(said))
         if answer or not self._all_tried:
             self._qualify(answer, plan, work, said.reshape(5, steps, outputs))
+        if len(work) <= _MOST_KEPT:
+            ahead.spare_work[steps] = memory
         return ReadyForecast(said)
 
     def _planned(self, U: Any) -> Array:
@@ -254,8 +255,9 @@ class DynamicModel(Exports):
 
 
 def _packed(values: list[Any]) -> Any:
-    """A list of plain numbers as an array. Any other comes back as it is, for a closer look."""
+    """A table of plain numbers as an array. Any other list comes back as it is, for a closer look."""
     try:
-        return np.frombuffer(struct.pack(f"{len(values)}d", *values))
-    except (struct.error, OverflowError):
+        table = np.array(values)
+    except (ValueError, TypeError, OverflowError):
         return values
+    return table if table.dtype is _FLOAT else table.astype(_FLOAT) if table.dtype.kind == "i" else values

@@ -40,7 +40,8 @@ class Forecaster:
     ) -> None:
         learner = stream.given["output"][0].given
         self.drifts, drifting = bool(learner.get("drifts")), bool(learner.get("drifting"))
-        # Each with its inbox and address. A thread takes one off the list for as long as it needs it.
+        # Memory with its address; a slab also has its inbox. A thread takes out what it is using.
+        self.spare_work: dict[int, tuple[Array, int]] = {}  # by horizon
         self.spare_slabs: list[tuple[Array, Array, int]] = []
         self.observed_at = int(stream.places("observed"))
         self.structure, self.width = structure, structure.channels + 1
@@ -89,9 +90,12 @@ class Forecaster:
         )
         self.call, self.shape = run_ahead.call, address_of(plan.words)
         self.model_at, self.wander_at = plan.start("model"), plan.start("wander")
-        self.per_step = self.width * (LANES + 1)
-        self.fixed = plan.length + structure.depth * self.per_step
         self.longest = min(checks.MAX_HORIZON, MAX_PATH // self.width)
+
+    def new_work(self, steps: int) -> tuple[Array, int]:
+        self.spare_work.clear()
+        work = np.empty(self._plan.length + (self.structure.depth + steps) * self.width * (LANES + 1))
+        return work, address_of(work)
 
     def part(self, work: Array, key: str) -> Array:
         """A part of the recursion."""
