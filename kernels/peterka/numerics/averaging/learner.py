@@ -26,7 +26,7 @@ from peterka.numerics.averaging.weights import SLOW_ROWS, average, count_misses,
 from peterka.numerics.blocks import Number, lane, part, parts
 from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
-from peterka.numerics.lanes import LANES, fma, where
+from peterka.numerics.lanes import LANES, fma, in_lane, where
 from peterka.numerics.learners.memory import (
     credible_prediction,
     hold_idle_pivots,
@@ -46,6 +46,7 @@ from peterka.numerics.stream.plant import (
 
 _NEGLIGIBLE = 0.05  # deviations; an exact model's rounding errors are smaller, and need not be random
 _LONG_OUTAGE = 5
+_ABSURD = 1000.0  # spans of the output's range
 _SCAN_PICKS = SCAN_TERMS * LANES
 
 
@@ -119,6 +120,7 @@ def _release_constants(out: AutoOutput) -> None:
 
 @review.of(AutoOutput)
 def _review(out: AutoOutput, plant: AutoPlant) -> None:
+    _restart_ruined(out, plant)
     hold_idle_pivots(out.members, True)
     for i in range(out.members.factor.n):
         out.members.forgets[i] = where(out.holds.chunk[0] > 0, out.members.forgets[i], 1.0)
@@ -135,6 +137,17 @@ def _review(out: AutoOutput, plant: AutoPlant) -> None:
         out.noise_count = min(out.noise_count, bank.residuals)
         out.noise, out.noise_sum = level, level * out.noise_count
     out.unexcited = idle and out.rows > 0 and bank.samples > 1
+
+
+@kernel
+def _restart_ruined(out: AutoOutput, plant: Plant) -> None:
+    """A lane that is sure of an absurd prediction has learned a fault, and would not live it down."""
+    j = int(out.index[0])
+    span, members = plant.high[j] - plant.low[j], out.members
+    ruined = (abs(members.pred - out.y) > _ABSURD * span) & (members.leverage + members.blind < 1)
+    for k in range(LANES if span > 0 and out.counts > 0 else 0):
+        if in_lane(ruined, k):
+            rescale_lane(lane(members, k), 0.0)
 
 
 @relies_on.of(AutoOutput)

@@ -55,6 +55,8 @@ def examine_inputs(plant: Plant) -> None:
     """Settle the inputs at lag 0, of which one at least is missing or outside its range."""
     for channel in range(plant.first_input, plant.first_input + plant.inputs):
         value = plant.ring[slot(plant, 0, channel)]
+        if value == plant.code[channel] and spans_outside(plant, channel, value) <= WILD_INPUT:
+            plant.code[channel] = math.nan  # the range has since grown towards it
         if not is_valid(plant, channel, value) or value == plant.code[channel]:
             raise_flag(plant, OUTLIER if value == plant.code[channel] else MISSING)
             _hold(plant, 0, channel)
