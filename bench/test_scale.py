@@ -1,5 +1,6 @@
 """Many streams and long runs: memory, throughput, restarts, and latency beside checkpoints and scrapes."""
 
+import os
 import re
 import subprocess
 import sys
@@ -21,6 +22,7 @@ ON_REQUEST = "[daemon]\ncheckpoint_interval = inf\nmetrics = 0\n[limits]\nmemory
 CHECKPOINTER = """
 import sys, peterkad
 client = peterkad.Client(control=sys.argv[1], timeout=600)
+client.status()
 print(flush=True)
 while True:
     client.checkpoint()
@@ -45,9 +47,10 @@ def script():
 @contextmanager
 def meanwhile(program, argument):
     """Run a client that stands for one on another machine, so it gives way to what is measured."""
-    command = ["nice", "-n19", sys.executable, "-c", program, argument]
+    command = [sys.executable, "-c", program, argument]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
+        os.setpriority(os.PRIO_PROCESS, process.pid, 19)
         try:
             yield
             assert process.poll() is None
