@@ -169,7 +169,7 @@ class Server:
             patience = UNTIL_TICK
             if upkeep.busy:
                 turn(SEND_ONLY)
-                patience = 0 if upkeep.work() else 1  # a millisecond for the disk
+                patience = 0 if upkeep.work(source == IDLE) else 1  # a millisecond for the disk
 
     def _take_samples(self, intake: Intake, batch: list[list[Any]]) -> None:
         engine = self.engine

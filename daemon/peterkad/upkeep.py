@@ -1,6 +1,7 @@
 """What the server does beside serving: it keeps state, checks keys and reports its health."""
 
 import logging
+import time
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -13,6 +14,8 @@ from peterkad.security import Access, Guard, access_for
 from peterkad.state.keeper import Keeper
 
 log = logging.getLogger("peterka")
+
+_NAP_SECONDS = 10e-6
 
 
 class Upkeep:
@@ -34,11 +37,14 @@ class Upkeep:
             self._keeper = cleanup.enter_context(closing(Keeper(self._engine, samples)))
             self._keeper.resume()
 
-    def work(self) -> bool:
+    def work(self, is_idle: bool) -> bool:
         """Do a slice of a checkpoint. False if the next one has to wait for the disk."""
         checkpoints = self._kept().checkpoints
         progress = checkpoints.work()
         self.busy = checkpoints.busy
+        if progress and is_idle and not self._engine.settings.daemon.busy_poll:
+            # The scheduler makes a loop that never sleeps wait its turn, for milliseconds at a time.
+            time.sleep(_NAP_SECONDS)
         return progress
 
     def tick(self, status: dict[str, Any]) -> None:

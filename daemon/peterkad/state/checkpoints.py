@@ -20,7 +20,7 @@ from peterkad.state.folder import Folder
 
 log = logging.getLogger("peterka")
 
-_SLICE_SECONDS = 30e-6
+_SLICE_SECONDS = 60e-6
 _SHARE = 0.2  # of the time just spent on messages, if that is more: overload must not starve a checkpoint
 _CHUNK_BYTES = 1 << 15
 _MAX_WAITING = 1000  # requests
