@@ -1,7 +1,6 @@
 """Each model in a few forms, with data that reach its awkward states. A new model needs a line here."""
 
 import math
-from importlib.util import find_spec
 
 import numpy as np
 
@@ -49,7 +48,7 @@ FORMS = {
     "discrete": [{"outcomes": 2, "na": 1, "nb": 1, "forgetting": 0.99}],
     "naive_bayes": [{"outcomes": 2, "inputs": 2}],
 }
-MODEL_NAMES = [name for name in MODELS if find_spec(f"peterka.models.{MODELS[name][0]}")]
+MODEL_NAMES = list(MODELS)
 CASES = [(name, k) for name in MODEL_NAMES for k in range(len(FORMS[name]))]
 
 
@@ -64,12 +63,11 @@ def functions(name, form=0):
 def samples(name, estimator, rows):
     """(u, y, t) per row, with outliers, missing values, gaps, an idle spell and a change of the plant."""
     chance = np.random.default_rng(5)
-    members = (estimator.arguments["members"],) if name == "fleet" else ()
-    u = chance.choice([-1.0, 1.0], (rows, *members, len(estimator.inputs)))
-    y = chance.normal(0, 0.1, (rows, *members, len(estimator.outputs)))
+    u = chance.choice([-1.0, 1.0], (rows, len(estimator.inputs)))
+    y = chance.normal(0, 0.1, (rows, len(estimator.outputs)))
     u[200:320] = 1.0
     for k in range(1, rows):
-        y[k] += 0.8 * y[k - 1] + (0.5 if k < 490 else 2.0) * u[k - 1][..., :1]
+        y[k] += 0.8 * y[k - 1] + (0.5 if k < 490 else 2.0) * u[k - 1][0]
     y[46::113] += 30
     if name in ("discrete", "naive_bayes"):
         u, y = (u > 0) * 1.0, (y > 0) * 1.0
