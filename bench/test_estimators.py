@@ -79,14 +79,14 @@ def test_regression_update(race):
 def test_run(race, model, n):
     """The peer's compiled filter alone, with its model built beforehand and nothing read out."""
     x, y = lagged(U, Y, n // 2, n // 2 - 1)
-    peer = RecursiveLS(y[:5000], x[:5000])
+    peer = RecursiveLS(y, x)
     ours = (lambda: ARX(n // 2, n // 2 - 1), U, Y) if model is ARX else (lambda: Regression(n), x, y)
     estimator = ours[0]()
     what = f"S2 {model.__name__}.run, {n} parameters"
     race(
         what,
         (lambda: estimator.run(*ours[1:]), ROWS),
-        {"statsmodels": (peer.ssm._filter, 5000)},
+        {"statsmodels": (peer.ssm._filter, len(y))},
         21,
         faster=15,
     )

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from peterka import ARMAX, ARX, Auto, Flag, Regression
-from plants import P, coefficient, coverage, flagged, noise, rms, signs
+from plants import PLANTS, P, coefficient, coverage, flagged, noise, rms, signs
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
 
@@ -52,6 +52,13 @@ def test_frequent_spikes(model, plant, seed):
     trace = est.run(u, y + spikes)
     assert coefficient(est, "y[t-1]") == pytest.approx(plant.a[0], abs=0.05)
     assert rms((y - trace.pred)[1000:]) < 1.2 * plant.noise
+
+
+def test_spikes_on_all_outputs_at_once(model):
+    u = signs(5000)
+    y = np.column_stack([plant.respond(u, plant.noise * noise(5000, k)) for k, plant in enumerate(PLANTS)])
+    trace = model(outputs=2).run(u, y + np.outer(noise(5000, 5) > 2.054, [2, -1]))
+    assert rms((y - trace.pred)[1000:] / [0.1, 0.05]) < 1.2
 
 
 @pytest.mark.parametrize("start", [3, 20, 1000])

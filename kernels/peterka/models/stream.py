@@ -94,8 +94,8 @@ class StreamModel(Estimator):
         first_y = self._design.inbox + len(self.inputs)
         self._u, self._y = slab[self._design.inbox : first_y], slab[first_y : first_y + len(self.outputs)]
 
-    def _ask(self, asked: int, job: int = 0) -> None:
-        self._call(self._address, asked, job, 0.0, 0.0, 0.0, 0.0)
+    def _ask(self, asked: int, job: int = 0) -> float:
+        return self._call(self._address, asked, job, 0.0, 0.0, 0.0, 0.0)
 
     def _field(self, name: str) -> Any:
         """A copy of a field of the state, by its saved name."""
@@ -243,7 +243,7 @@ class StreamModel(Estimator):
     @property
     def log_evidence(self) -> Any:
         """The log density that the predictions gave to the rows learned so far, for each output."""
-        return self._per_output(self._field("output.evidence"))
+        return self._per_output(np.array([self._ask(calls.EVIDENCE, j) for j in range(len(self.outputs))]))
 
     @property
     def sample_time(self) -> float:

@@ -112,6 +112,8 @@ class Structure:
             **dict.fromkeys(("calm_high", "changed_at"), -math.inf),
             "noise": variance or math.nan,
             "dof": dof,
+            "pooled_odds": 1.0,
+            "pooled_variance": 1.0,
             "most_repeats": 15.0,
             "most_leverage": MOST_LEVERAGE,
             "patience": PATIENCE,

@@ -276,9 +276,9 @@ def _count_place(builder: Any, kind: BlockType, slab: Any, slot: int) -> Any:
 def _get(context: Any, builder: Any, kind: BlockType, value: Any, name: str) -> Any:
     field, (slab, plan) = _fields(kind.block)[name], _unpair(builder, value)
     if field.kind == "number":
-        return load(builder, kind.cells, slab, INT64(field.slot))
+        return load(builder, kind.cells, slab, INT64(field.slot), name)
     if field.kind == "count":
-        return load(builder, INTEGERS, _count_place(builder, kind, slab, field.slot), INT64(0))
+        return load(builder, INTEGERS, _count_place(builder, kind, slab, field.slot), INT64(0), name)
     word = load(builder, CONSTANTS, plan, INT64(field.slot))
     if field.kind in ("size", "setting"):
         return word if field.kind == "size" else builder.bitcast(word, DOUBLE)
@@ -297,10 +297,10 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
     field, slab = _fields(kind.block)[name], builder.extract_value(args[0], 0)
     if field.kind == "count":
         value = context.cast(builder, args[1], given, types.int64)
-        store(builder, INTEGERS, _count_place(builder, kind, slab, field.slot), INT64(0), value)
+        store(builder, INTEGERS, _count_place(builder, kind, slab, field.slot), INT64(0), value, name)
     elif field.kind == "number":
         value = context.cast(builder, args[1], given, kind.cells.item)
-        store(builder, kind.cells, slab, INT64(field.slot), value)
+        store(builder, kind.cells, slab, INT64(field.slot), value, name)
     else:
         raise TypeError(f"a kernel cannot assign to the field {name}")
 

@@ -16,6 +16,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import (
     infer_getattr,
@@ -27,7 +28,18 @@ from numba.extending import (
     type_callable,
 )
 
-from peterka.numerics.lanes import DOUBLE, DOUBLES, INT32, INT64, LANES, Mask, Vector, fold, shuffle
+from peterka.numerics.lanes import (
+    DOUBLE,
+    DOUBLES,
+    INT32,
+    INT64,
+    LANES,
+    Mask,
+    Vector,
+    fold,
+    llvm_call,
+    shuffle,
+)
 
 
 class CellsType(types.Type):
@@ -59,15 +71,25 @@ def _typed(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
     return builder.bitcast(moved(builder, kind, pointer, index), machine.as_pointer())
 
 
-def load(builder: Any, kind: CellsType, pointer: Any, index: Any) -> Any:
+def _tag(builder: Any, access: Any, field: str) -> None:
+    """Tell the optimiser that a write to one field changes no other, so that values stay in registers."""
+    node = builder.module.add_metadata
+    kind = node([field, node(["peterka"]), INT64(0)])
+    access.set_metadata("tbaa", node([kind, kind, INT64(0)]))
+
+
+def load(builder: Any, kind: CellsType, pointer: Any, index: Any, field: str = "any cells") -> Any:
     value = builder.load(_typed(builder, kind, pointer, index), align=8)
     if kind == CONSTANTS:
         value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    _tag(builder, value, field)
     return value
 
 
-def store(builder: Any, kind: CellsType, pointer: Any, index: Any, value: Any) -> None:
-    builder.store(value, _typed(builder, kind, pointer, index), align=8)
+def store(
+    builder: Any, kind: CellsType, pointer: Any, index: Any, value: Any, field: str = "any cells"
+) -> None:
+    _tag(builder, builder.store(value, _typed(builder, kind, pointer, index), align=8), field)
 
 
 @type_callable(operator.getitem)
@@ -132,6 +154,20 @@ def cells_like(typing: Any, like: Any, address: Any) -> Any:
 
 
 @intrinsic
+def prefetch(typing: Any, cells: Any) -> Any:
+    """Start to bring into the cache the first item. Any address is harmless."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [args[0].type, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in {0, cells.stride - 1}:
+            builder.call(function, [builder.gep(args[0], [INT64(offset)]), INT32(0), INT32(3), INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(cells), emit
+
+
+@intrinsic
 def store_bits(typing: Any, address: Any, a: Any, b: Any) -> Any:
     """Write a | b as a uint16 for each lane. Both hold whole numbers."""
 
@@ -185,6 +221,25 @@ def any_item(typing: Any, cells: Any, mask: Any) -> Any:
 @intrinsic
 def item_of(typing: Any, cells: Any, chunk: Any, k: Any) -> Any:
     return _across(cells, Vector, types.float64, ir.IRBuilder.extract_element, _itself, types.int64)
+
+
+@intrinsic
+def substitute(typing: Any, rows: Any, chunk: Any) -> Any:
+    """Solve z T = chunk, where T is unit upper triangular and its row k is `rows.chunk[k * width]`."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if rows != SOLO:
+            return args[1]
+        # On scalars: each step needs the last, and spreading it over a vector would triple the wait.
+        z, solved = [builder.extract_element(args[1], INT32(k)) for k in range(LANES)], args[1]
+        for k in range(LANES):
+            for j in range(k + 1, LANES):
+                entry = load(builder, rows, args[0], INT64(k * LANES + j))
+                z[j] = llvm_call("fmuladd")(builder, builder.fneg(entry), z[k], z[j])
+            solved = builder.insert_element(solved, z[k], INT32(k))
+        return solved
+
+    return rows.chunks.item(rows, rows.chunks.item), emit
 
 
 def _shifted(builder: Any, x: Any, by: int) -> Any:

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Scratch, Size
-from peterka.numerics.cells import item_of, sums_before, total
+from peterka.numerics.cells import item_of, substitute, sums_before, total
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, fma, smaller, where
 
@@ -55,18 +55,18 @@ def place(i: Any, j: Any, width: int) -> Any:
 def eliminate(f: Factor, x: Any) -> Any:
     """Reduce the row x. Returns its prediction and leverage."""
     upper, xi, width = f.upper, f.xi, f.p.width
-    pred = leverage = -0.0
-    for first in range(0, f.n, width):
+    pred, leverage, first = -0.0, -0.0, 0
+    while first < f.n:
         z = x.chunk[first]
         for i in range(first):
-            z = fma(-xi[i], upper.chunk[i * width], z)
+            z = fma(xi[i], -upper.chunk[i * width], z)
         upper = upper + first * width
-        for k in range(width - 1):
-            z = fma(-item_of(xi, z, k), upper.chunk[k * width], z)
+        z = substitute(upper, z)
         upper = upper + (width - 1) * width
         xi.chunk[first] = z
         pred = fma(z, f.r.chunk[first], pred)
         leverage = fma(z * z, f.p.chunk[first], leverage)
+        first += width
     return total(xi, pred), total(xi, leverage)
 
 
@@ -77,8 +77,8 @@ def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> A
     First each p grows by the share `fade * forgets[i]`. Weight 0 learns nothing; a negative one unlearns.
     """
     upper, xi, gain, width = f.upper, f.xi, f.gain, f.p.width
-    sigma, residual = 1.0, y
-    for first in range(0, f.n, width):
+    sigma, residual, first = 1.0, y, 0
+    while first < f.n:
         own, r, p = xi.chunk[first], f.r.chunk[first], f.p.chunk[first]
         p = smaller(fma(p, fade * forgets.chunk[first], p), _LARGEST_P)
         pull = own * (p * weight)
@@ -95,14 +95,15 @@ def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> A
         z = x.chunk[first]
         for i in range(first):
             row = upper.chunk[i * width]
-            z = fma(-xi[i], row, z)
+            z = fma(xi[i], -row, z)
             upper.chunk[i * width] = row + gain[i] * z
         upper = upper + first * width
         for k in range(width - 1):
             row = upper.chunk[k * width]
-            z = fma(-xi[first + k], row, z)
+            z = fma(xi[first + k], -row, z)
             upper.chunk[k * width] = where(_past(xi, k), row + gain[first + k] * z, 0.0)
         upper = upper + (width - 1) * width
+        first += width
     return weight / sigma
 
 
@@ -236,7 +237,7 @@ def invert(f: Factor, size: int, inverse: Any, stride: int) -> None:
         for first in range(0, size, width):
             z = where(sums_before(row, 1.0) == j - first, 1.0, 0.0)
             for i in range(first, j):
-                z = fma(-column[i * f.p.width], inverse.chunk[i * stride + first], z)
+                z = fma(column[i * f.p.width], -inverse.chunk[i * stride + first], z)
             row.chunk[first] = z
 
 

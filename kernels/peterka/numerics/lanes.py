@@ -75,7 +75,7 @@ _operator([operator.and_, operator.iand], Mask, Mask, ir.IRBuilder.and_)
 _operator([operator.or_, operator.ior], Mask, Mask, ir.IRBuilder.or_)
 
 
-def _llvm(name: str) -> Callable[..., Any]:
+def llvm_call(name: str) -> Callable[..., Any]:
     def emit(builder: Any, *args: Any) -> Any:
         kind = args[0].type
         full = f"llvm.{name}.{'v8' if kind == DOUBLES else ''}f64"
@@ -87,7 +87,7 @@ def _llvm(name: str) -> Callable[..., Any]:
 
 for _function, _kind, _emit in (
     (operator.neg, Vector, ir.IRBuilder.fneg),
-    (abs, Vector, _llvm("fabs")),
+    (abs, Vector, llvm_call("fabs")),
     (operator.invert, Mask, lambda b, x: b.xor(x, ir.Constant(x.type, [1] * LANES))),
 ):
     type_callable(_function)(lambda context, kind=_kind: lambda x: kind if x == kind else None)
@@ -102,12 +102,12 @@ def _elementwise(emit: Callable[..., Any], *operands: Any) -> Any:
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one rounding where the processor can."""
-    return _elementwise(_llvm("fmuladd"), a, b, c)
+    return _elementwise(llvm_call("fmuladd"), a, b, c)
 
 
 @intrinsic
 def sqrt(typing: Any, a: Any) -> Any:
-    return _elementwise(_llvm("sqrt"), a)
+    return _elementwise(llvm_call("sqrt"), a)
 
 
 @intrinsic
@@ -186,7 +186,9 @@ def lane_sum(typing: Any, vector: Any) -> Any:
 
 @intrinsic
 def lane_max(typing: Any, vector: Any) -> Any:
-    return types.float64(Vector), lambda context, builder, _, args: fold(builder, args[0], _llvm("maxnum"))
+    return types.float64(Vector), lambda context, builder, _, args: fold(
+        builder, args[0], llvm_call("maxnum")
+    )
 
 
 def _like(value: Any, element: Any, constant: Any) -> Any:
@@ -198,7 +200,7 @@ def _like(value: Any, element: Any, constant: Any) -> Any:
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
     total = _like(x, DOUBLE, coefficients[-1])
     for coefficient in coefficients[-2::-1]:
-        total = _llvm("fmuladd")(builder, total, x, _like(x, DOUBLE, coefficient))
+        total = llvm_call("fmuladd")(builder, total, x, _like(x, DOUBLE, coefficient))
     return total
 
 
@@ -217,7 +219,7 @@ def log(typing: Any, x: Any) -> Any:
         z = builder.fdiv(builder.fsub(near_one, one), builder.fadd(near_one, one))
         series = _polynomial(builder, builder.fmul(z, z), [2 / k for k in range(1, 15, 2)])
         whole = builder.fmul(builder.sitofp(power, x.type), _like(x, DOUBLE, _LN2))
-        return _llvm("fmuladd")(builder, z, series, whole)
+        return llvm_call("fmuladd")(builder, z, series, whole)
 
     return _elementwise(emit, x)
 
@@ -227,8 +229,8 @@ def exp(typing: Any, x: Any) -> Any:
     """For x from -700 to 700, to 1e-12."""
 
     def emit(builder: Any, x: Any) -> Any:
-        power = _llvm("rint")(builder, builder.fmul(x, _like(x, DOUBLE, 1 / _LN2)))
-        rest = _llvm("fmuladd")(builder, power, _like(x, DOUBLE, -_LN2), x)
+        power = llvm_call("rint")(builder, builder.fmul(x, _like(x, DOUBLE, 1 / _LN2)))
+        rest = llvm_call("fmuladd")(builder, power, _like(x, DOUBLE, -_LN2), x)
         terms = [1.0]
         for k in range(1, 11):
             terms.append(terms[-1] / k)

@@ -30,7 +30,7 @@ from peterka.numerics.stream.plant import Output, Plant, review
 KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
-_NOVEL, _SIGNIFICANT = 3.0, 4.0
+_NOVEL, _SIGNIFICANT = 30.0, 4.0
 LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
 
@@ -105,7 +105,13 @@ def capped_weight(out: Output, plant: Plant, weight: Any, leverage: Any) -> Any:
     """No one row may outweigh all the others many times over, though row after row soon may."""
     most = out.most_leverage * larger(out.given_weight, 1.0)
     capped = (weight * leverage > most) & (out.release <= 1)
-    return where(capped, most / leverage, weight) if plant.guarded and some(capped) else weight
+    return _capped(weight, capped, most, leverage) if plant.guarded and some(capped) else weight
+
+
+@kernel
+def _capped(weight: Any, capped: Any, most: Any, leverage: Any) -> Any:
+    """Out of line, so that the usual row's update need not wait for its leverage."""
+    return where(capped, most / leverage, weight)
 
 
 @inline
@@ -131,10 +137,12 @@ def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting
     fade = where(learned, 1.0 / forgetting - 1.0, 0.0)
     left = absorb(f, x, where(learned, y, 0.0), weight, memory.forgets, fade)
     memory.samples = where(learned, fma(forgetting, memory.samples, 1.0), memory.samples)
-    share = where(learned, larger(0.05, smaller(5 * (1 - forgetting), 1.0)), 0.0)
-    for i in range(0, f.n, x.width):
-        xi, mean = f.xi.chunk[i], memory.excitation.chunk[i]
-        memory.excitation.chunk[i] = fma(share, smaller(weight * xi * xi, 1e300) - mean, mean + TINY)
+    share = where(learned, larger(0.05, smaller(5 * (1 - forgetting), 0.9)), 0.0)
+    keep, share, i = 1.0 - share, share * weight, 0
+    while i < f.n:
+        xi = f.xi.chunk[i]
+        memory.excitation.chunk[i] = fma(share * xi, xi, keep * memory.excitation.chunk[i])
+        i += x.width
     return left
 
 
@@ -167,7 +175,7 @@ def hold_idle_pivots(memory: Memory, guarded: bool) -> Any:
     f, idle = memory.factor, False
     for i in range(0, f.n, f.p.width):
         p = f.p.chunk[i]
-        excitation = memory.excitation.chunk[i]
+        excitation = memory.excitation.chunk[i] = smaller(memory.excitation.chunk[i] + TINY, 1e300)
         lasting = larger(p * memory.samples, 1.0 / excitation)
         least = memory.least.chunk[i] = where(p > 0, smaller(lasting, memory.least.chunk[i]), math.inf)
         excited = (p > 0) & (_IDLE * excitation * least >= 1)

@@ -7,6 +7,7 @@ from peterka.flags import MISSING, WARMUP
 from peterka.numerics.blocks import part
 from peterka.numerics.cells import floats_at, integers_at
 from peterka.numerics.jit import inline, kernel
+from peterka.numerics.stream.errors import log_evidence
 from peterka.numerics.stream.estimates import write_estimate, write_recursion
 from peterka.numerics.stream.lags import predict_outputs
 from peterka.numerics.stream.plant import Plant, slot
@@ -18,7 +19,7 @@ SIGNATURE = "float64(int64, int64, int64, float64, float64, float64, float64)"
 
 # What is asked. Below RUN it is a sample's parts and these; its values are in the inbox unless SCALAR.
 SCALAR, GIVE_FLAGS = 8, 16
-RUN, REFRESH, RECURSION, ESTIMATE = 32, 33, 34, 40  # add the detail to ESTIMATE
+RUN, REFRESH, RECURSION, EVIDENCE, ESTIMATE = 32, 33, 34, 35, 40  # add the detail to ESTIMATE
 REFUSED = math.inf  # the answer to a sample with a value out of bounds
 
 
@@ -46,6 +47,8 @@ def serve(plant: Plant, asked: int, job: int, u: float, y: float, t: float, weig
     elif asked == REFRESH:
         if plant.dynamic:
             refresh(plant)
+    elif asked == EVIDENCE:
+        return log_evidence(part(plant.output, job))
     elif asked == RECURSION:
         write_recursion(plant, floats_at(job))
     else:

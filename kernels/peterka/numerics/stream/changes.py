@@ -27,12 +27,14 @@ _ROUNDING = 12.0  # errors smaller than one step of the sensor
 def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
     """Add a standardised error, which is 0 for a row that is not `counted`."""
     rate, keep = where(counted, where(out.rows > 0, 0.1, 1.0), 0.0), where(counted, FADE, 1.0)
-    for i in range(0, terms, out.x.width):
+    i = 0
+    while i < terms:
         centre, spread = out.centre.chunk[i], out.spread.chunk[i]
         away = out.x.chunk[i] - centre
-        out.centre.chunk[i] = fma(rate, away, centre + TINY)
-        out.spread.chunk[i] = fma(rate, abs(away) - spread, spread + TINY)
+        out.centre.chunk[i] = fma(rate, away, centre)
+        out.spread.chunk[i] = fma(rate, abs(away) - spread, spread)
         out.score.chunk[i] = fma(keep, out.score.chunk[i], signed_like(z, away))
+        i += out.x.width
     out.bias = fma(keep, out.bias, z)
     out.bias_spread = fma(z, z, keep * keep * out.bias_spread)
 
@@ -43,6 +45,8 @@ def look_for_change(plant: Plant, j: int) -> None:
     changed = _evident(out.bias, out.bias_spread)
     for i in range(0, plant.terms, out.x.width):
         changed |= any_item(out.x, _evident(out.score.chunk[i], out.bias_spread))
+        out.centre.chunk[i] += TINY
+        out.spread.chunk[i] += TINY
     # Errors that are mostly rounding go with the regressors, but say nothing of the plant.
     changed &= (out.noise > _ROUNDING * out.floor) & (plant.watchful > 0)
     span, enough = out.calm_high - out.calm_low, out.rows >= out.calm_from + _CALM_ROWS
@@ -66,10 +70,14 @@ def _evident(score: Any, spread: Any) -> Any:
 
 
 @inline
+def _level_is_off(out: Output) -> bool:
+    return _evident(2 * out.bias, out.bias_spread)
+
+
+@inline
 def own_evidence(out: Output, i: int) -> float:
     """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0."""
-    level_is_off = 4 * out.bias * out.bias > EVIDENT * out.bias_spread
-    return out.spread[i] ** 2 if _evident(out.score[i], out.bias_spread) and not level_is_off else 0.0
+    return out.spread[i] ** 2 if _evident(out.score[i], out.bias_spread) and not _level_is_off(out) else 0.0
 
 
 @kernel
@@ -84,7 +92,8 @@ def declare_change(plant: Plant, j: int, abrupt: bool) -> None:
         out.patience *= 1 if abrupt else 2
     out.changed_at = out.rows
     discount(out, plant)
-    out.release = max(out.release, 1.0)
+    if _level_is_off(out):
+        out.release = max(out.release, 1.0)
     _clear_scores(plant, out)
 
 
@@ -127,7 +136,9 @@ def begin_again(plant: Plant, j: int) -> None:
     """Forget all that output j has learned."""
     out = part(plant.output, j)
     rescale(out, plant, 0.0)
-    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = out.evidence = 0.0
+    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = 0.0
+    out.evidence = out.pooled_rows = 0.0
+    out.pooled_odds = out.pooled_variance = 1.0
     out.noise, out.dof = plant.prior_sum / plant.prior_count, plant.prior_dof
     out.calm_low, out.calm_high, out.changed_at = math.inf, -math.inf, -math.inf
     out.weight = out.counts = 0.0

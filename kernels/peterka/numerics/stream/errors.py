@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from peterka.numerics.blocks import lanes_in, part
+from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import TINY, fma, lane_of, larger, log, signed_like, smaller, sqrt, where
 from peterka.numerics.stream.changes import follow_scores
@@ -20,10 +20,12 @@ MOST_LEVERAGE = 10.0
 def follow_error(plant: Plant, out: Output) -> None:
     counted = out.counts > 0
     square = where(counted, out.square, 0.0)
-    ratio = where(counted & (out.noise > 0), square / out.noise, 0.0)
-    z = where(counted, signed_like(sqrt(smaller(ratio, _CLIP * _CLIP)) + 1e-100, out.innovation), 0.0)
+    scale = sqrt(out.noise * out.inflation)
+    deviations = where(counted & (scale > 0), out.innovation / scale, 0.0)
+    z = where(counted, larger(smaller(deviations, _CLIP), -_CLIP) + 1e-100, 0.0)
+    ratio = deviations * deviations
     if lanes_in(plant) == 1:
-        _follow_evidence(out, lane_of(ratio, 0))
+        _follow_evidence(lane(out, 0), lane_of(ratio, 0))
     _follow_whiteness(out, z, ratio, counted)
     follow_scores(out, plant.terms, shown_error(out, z, _CLIP), counted)
 
@@ -54,19 +56,28 @@ def _follow_whiteness(out: Output, z: Any, ratio: Any, counted: Any) -> None:
 
 @inline
 def _follow_evidence(out: Output, ratio: float) -> None:
-    """Add the log of the Student-t density that the prediction gave to y."""
-    dof, variance = min(lane_of(out.dof, 0), 1e8), lane_of(out.noise * out.inflation, 0)
-    if lane_of(out.counts, 0) > 0 and dof > 0 and 0 < variance < 1e300 and ratio < 1e300:
-        inverse = 1.0 / dof
-        constant = _gamma_ratio(dof) if dof < 30 else inverse * (inverse * inverse / 24 - 0.25)
-        out.evidence += constant - 0.5 * fma(
-            dof + 1, log(fma(ratio, inverse, 1.0)), log(2 * math.pi * variance)
-        )
+    """Take in the Student-t density that the prediction gave to y."""
+    dof, variance = min(out.dof, 1e8), out.noise * out.inflation
+    if out.counts > 0 and dof > 0 and 1e-250 < variance < 1e250 and ratio < 1e200:
+        if dof != out.pooled_dof or out.pooled_odds > 1e50 or not 1e-50 < out.pooled_variance < 1e50:
+            out.evidence = log_evidence(out)
+            out.pooled_rows, out.pooled_dof, out.pooled_odds, out.pooled_variance = 0.0, dof, 1.0, 1.0
+        out.pooled_rows += 1
+        out.pooled_odds *= 1.0 + ratio / dof
+        out.pooled_variance *= variance
 
 
 @kernel
-def _gamma_ratio(dof: float) -> float:
-    return math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - 0.5 * math.log(dof / 2)
+def log_evidence(out: Output) -> float:
+    dof = out.pooled_dof
+    if out.pooled_rows == 0:
+        return out.evidence
+    if dof < 30:
+        constant = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - 0.5 * math.log(dof / 2)
+    else:
+        constant = (1 / (24 * dof * dof) - 0.25) / dof
+    misfit = (dof + 1) * log(out.pooled_odds) + log(out.pooled_variance)
+    return out.evidence + out.pooled_rows * (constant - 0.5 * math.log(2 * math.pi)) - 0.5 * misfit
 
 
 @inline
@@ -74,7 +85,7 @@ def follow_repeats(out: Output) -> None:
     step = abs(out.y - out.last)
     moved = step > 0
     run = smaller(out.repeats, 2 * out.most_repeats)
-    out.usual_repeats = fma(where(moved, 0.02, 0.0), run - out.usual_repeats, out.usual_repeats + TINY)
+    out.usual_repeats = fma(where(moved, 0.02, 0.0), run - out.usual_repeats, out.usual_repeats)
     out.repeats = where(moved, 0.0, out.repeats + where(step == 0, 1.0, 0.0))
     out.quantum = where(moved, smaller(step, out.quantum), out.quantum)
     out.last = where(out.y == out.y, out.y, out.last)
@@ -84,6 +95,7 @@ def follow_repeats(out: Output) -> None:
 def review_errors(plant: Plant, j: int) -> None:
     """Set the limits that move slowly, and whether the errors are far from white."""
     out = part(plant.output, j)
+    out.usual_repeats += TINY
     out.floor = least_noise(plant, j)
     out.most_repeats = 0.5 + 14.0 * (out.usual_repeats + 20.0 / (out.rows + 20.0))
     out.most_leverage = larger(0.01 * out.most_leverage, MOST_LEVERAGE)

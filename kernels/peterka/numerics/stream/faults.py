@@ -17,8 +17,10 @@ from peterka.numerics.stream.lags import (
 )
 from peterka.numerics.stream.plant import (
     ABSENT,
+    GATE,
     HELD,
     IMPUTED,
+    Output,
     Plant,
     is_warm,
     least_noise,
@@ -28,7 +30,6 @@ from peterka.numerics.stream.plant import (
     slot,
 )
 
-GATE = 25.0  # squared deviations; a normal error passes it once in two million rows
 CEILING = 16.0
 _WILD = 100.0  # spans of the output's range
 _PLAUSIBLE = 3.0
@@ -36,6 +37,7 @@ _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
 _STARVED_ROWS = 50
+_COARSE = 5.0  # repeats that would still be chance
 
 
 @kernel
@@ -66,10 +68,9 @@ def _revise_lags(plant: Plant) -> bool:
         raise_flag(plant, OUTLIER)
         for j in range(plant.outputs):
             begin_again(plant, j)
+    changed |= _reconsider(plant)
     for j in range(plant.outputs):
         out = part(plant.output, j)
-        if out.suspect == out.suspect and out.y == out.y:
-            changed |= _reconsider(plant, j)
         pred, variance = shown_prediction(out)
         error, span = out.y - pred, plant.high[j] - plant.low[j]
         far = abs(error) > 2 * span and not error * error <= GATE * variance
@@ -77,29 +78,56 @@ def _revise_lags(plant: Plant) -> bool:
     return try_wild_inputs(plant, refuted) | changed
 
 
+@inline
+def _on_trial(out: Output) -> bool:
+    return out.suspect == out.suspect and out.y == out.y
+
+
 @kernel
-def _reconsider(plant: Plant, j: int) -> bool:
-    """Keep at lag 1 the outlier or its prediction, whichever explains the new output better."""
-    out, place = part(plant.output, j), slot(plant, 1, j)
-    was, miss = plant.ring[place], abs(out.y - out.pred)
-    believed = was == out.suspect
-    other = plant.ring[place] = out.expected if believed else out.suspect
-    predict_output(plant, j)
-    other_miss = abs(out.y - out.pred)
-    if not abs(miss - other_miss) > 0:
-        miss, other_miss = abs(out.y - was), abs(out.y - other)
-    swap = other_miss < miss and not (believed and out.alarm > _BELIEVED)
-    real = believed != swap
-    out.trust = _ALARM_FADE * out.trust + (1.0 if real else -1.0)
-    plant.ring[place] = other if swap else was
-    if real:
-        accept(plant, j, out.suspect)
-        plant.marks[place] = 0.0
-        clear_doubt(plant, j)
-    else:
-        out.alarm -= 0.5
-        mark(plant, 1, j, IMPUTED)
+def _reconsider(plant: Plant) -> bool:
+    """Keep at lag 1 the last row's outliers, or their predictions: whichever explain the new outputs better."""
+    any_on_trial = one_of_many = False
+    nearer = 0.0  # decides where the lags make no difference to the prediction
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        if _on_trial(out):
+            any_on_trial, one_of_many = True, one_of_many or out.alarm > _BELIEVED
+            nearer += 1.0 if abs(out.y - out.suspect) < abs(out.y - out.expected) else -1.0
+    if not any_on_trial:
+        return False
+    with_spike, with_real = _misfit(plant, False), _misfit(plant, True)
+    real = one_of_many or (with_real < with_spike if abs(with_real - with_spike) > 0 else nearer > 0)
+    if not real:
+        _misfit(plant, False)
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        if not _on_trial(out):
+            continue
+        out.trust = _ALARM_FADE * out.trust + (1.0 if real else -1.0)
+        if real:
+            accept(plant, j, out.suspect)
+            plant.marks[slot(plant, 1, j)] = 0.0
+            clear_doubt(plant, j)
+        else:
+            out.alarm -= 0.5
+            mark(plant, 1, j, IMPUTED)
     return True
+
+
+@kernel
+def _misfit(plant: Plant, real: bool) -> float:
+    """The squared errors of the outputs on trial, once their outliers are taken as real or as spikes."""
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        if _on_trial(out):
+            plant.ring[slot(plant, 1, j)] = out.suspect if real else out.expected
+    misfit = 0.0
+    for j in range(plant.outputs):
+        out = part(plant.output, j)
+        if _on_trial(out):
+            predict_output(plant, j)
+            misfit += ((out.y - out.pred) / (out.suspect - out.expected)) ** 2
+    return misfit
 
 
 @kernel
@@ -138,7 +166,13 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             plant, j, square if tested else 0.0, after_outlier and (outlying or out.most_repeats < 2)
         ):
             accept(plant, j, out.y)
-            out.weight = out.counts = 0.0
+            # A coarse sensor may well stand still while inputs move, and the model must learn that too.
+            telling = (
+                out.most_repeats > _COARSE
+                and (plant.still == 0 or plant.outputs > 1)
+                and out.surprise <= GATE
+            )
+            out.weight, out.counts = out.weight * telling, 0.0
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
         elif outlying:
             _take_outlier(plant, j, square)
@@ -234,17 +268,17 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     raise_flag(plant, OUTLIER)
     out.alarm += 1
     out.outlier_run += 1
-    learning, weight = out.weight > 0, out.weight * GATE / square
-    out.suspect, out.expected = out.y, out.pred
+    full, out.suspect, out.expected = out.weight, out.y, out.pred
     beyond = spans_outside(plant, j, out.y)
     believed = _is_believed(plant, j, square, beyond)
     if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
         _impute(plant, j)
-    out.weight = weight
-    if out.alarm > _CHANGED and learning and out.sound == plant.terms:
+    # One that follows another which it has borne out is the plant's, and counts in full.
+    out.weight = full if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else full * GATE / square
+    if out.alarm > _CHANGED and full > 0 and out.sound == plant.terms:
         declare_change(plant, j, True)
-        out.weight, out.release = weight * square / GATE, 10 * out.innovation**2 / max(out.noise, 1e-300)
-        out.release = min(out.release, 1e60)
+        if out.innovation * out.recent[0] > 0 and out.innovation * out.recent[1] > 0:
+            out.weight, out.release = full, min(10 * out.innovation**2 / max(out.noise, 1e-300), 1e60)
 
 
 @inline

@@ -8,6 +8,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import fma, in_lane, smaller, some
 from peterka.numerics.stream.plant import (
     ABSENT,
+    GATE,
     IMPUTED,
     Output,
     Plant,
@@ -21,13 +22,14 @@ HUGE = 1e300
 PATIENT_ROWS = 20  # after so many incomplete rows, other channels' imputed values will do
 
 
-@inline
+@kernel
 def predict_output(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
-    source = plant.source + j * plant.stride
-    for i in range(0, plant.terms, out.x.width):
+    source, i = plant.source + j * plant.stride, 0
+    while i < plant.terms:
         values = gather(plant.ring, plant.head, source + i, plant.mask)
         out.x.chunk[i] = fma(values, plant.is_lag.chunk[i], plant.is_constant.chunk[i])
+        i += out.x.width
     predict(out, plant, j)
     out.sound = plant.terms
     out.variance = smaller(HUGE, out.noise * (1.0 + out.leverage))
@@ -38,7 +40,7 @@ def predict_output(plant: Plant, j: int) -> None:
                 _qualify(lane(plant, k), j)
 
 
-@kernel
+@inline
 def predict_outputs(plant: Plant) -> None:
     for j in range(plant.outputs):
         predict_output(plant, j)
@@ -55,6 +57,8 @@ def _qualify(plant: Plant, j: int) -> None:
     if plant.unsettled > 0:
         worst = worst_mark(plant, j)
         out.variance = smaller(HUGE, out.variance + _lag_variance(plant, out, j))
+    if out.surprise > GATE:
+        out.pred = out.last  # it has stood still against the model for a while
     carries_on = plant.guarded and plant.dynamic and out.dof >= 1
     if worst == ABSENT or (worst > 0 and not plant.dynamic) or (out.blind > 0 and not carries_on):
         out.pred = out.variance = math.nan

@@ -31,6 +31,7 @@ IMPUTED = 1.0  # a prediction, of known variance
 HELD = 2.0  # the value before it, or a stuck sensor's
 ABSENT = 3.0  # from before the channel was first seen
 
+GATE = 25.0  # squared deviations; a normal error passes it once in two million rows
 WARM = 10  # errors that must be seen before the noise level is trusted
 
 
@@ -65,7 +66,12 @@ class Output(Block):
     dof: Number
     floor: Number
     ceiling: Number  # the most that one square may be, in units of the noise
+    # The log evidence, and rows of one dof whose logarithms are still to be taken, as products.
     evidence: Number
+    pooled_rows: Number
+    pooled_dof: Number
+    pooled_odds: Number
+    pooled_variance: Number
     # Repeated values.
     last: Number
     quantum: Number  # the smallest step seen

@@ -4,26 +4,32 @@ from typing import Any
 
 from peterka.flags import CORRELATED, GAP, UNEXCITED
 from peterka.numerics.blocks import lane, lanes_in, part
+from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import in_lane, larger, smaller, some, sqrt, where
 from peterka.numerics.stream.changes import look_for_change
 from peterka.numerics.stream.channels import examine_inputs
 from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors
-from peterka.numerics.stream.faults import GATE, examine
+from peterka.numerics.stream.faults import examine
 from peterka.numerics.stream.lags import filter_inputs, predict_outputs
-from peterka.numerics.stream.plant import Plant, learn, review, slot
+from peterka.numerics.stream.plant import GATE, Plant, learn, review, slot
 
 REVIEW_ROWS = 16
 _LONGEST_GAP = 100  # rows beyond the lags; the plant's state is as good as unknown by then
 
 
-@inline
+@kernel
 def take_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
     """Channel c of the row is at u[c * spacing] and y[c * spacing]."""
     if plant.feedthrough:
         set_inputs(plant, u, spacing)
         predict_outputs(plant)
-    measure(plant, y, spacing, weight, learns)
+    # The usual row gets a copy of the code from which the compiler can drop every mask.
+    if plant.outputs == 1 and learns and weight == 1 and not some(_receive(plant, 0, y[0], 1.0, True)):
+        _learn_output(plant, 0, 1.0)
+        _count_row(plant)
+    else:
+        measure(plant, y, spacing, weight, learns)
     if not plant.feedthrough:
         set_inputs(plant, u, spacing)
     move_on(plant, 1)
@@ -44,14 +50,22 @@ def bridge_gap(plant: Plant, steps: float) -> None:
     plant.events = GAP
 
 
-@kernel
+@inline
 def set_inputs(plant: Plant, u: Any, spacing: int) -> None:
-    odd = moved = False
+    odd, moved, first, i = False, False, plant.first_input, 0
+    while i + u.width <= plant.inputs and u.width > 1 and spacing == 1:
+        values = u.chunk[i]
+        odd |= any_item(
+            u, ~((values >= plant.low.chunk[first + i]) & (values <= plant.high.chunk[first + i]))
+        )
+        i += u.width
+    while i < plant.inputs:
+        odd |= ~((u[i * spacing] >= plant.low[first + i]) & (u[i * spacing] <= plant.high[first + i]))
+        i += 1
     for i in range(plant.inputs):
-        channel, value = plant.first_input + i, u[i * spacing]
-        plant.ring[slot(plant, 0, channel)] = value
-        odd |= ~((value >= plant.low[channel]) & (value <= plant.high[channel]))
-        moved |= abs(value - plant.ring[slot(plant, 1, channel)]) > 0
+        plant.ring[slot(plant, 0, first + i)] = u[i * spacing]
+        if plant.dynamic:
+            moved |= abs(u[i * spacing] - plant.ring[slot(plant, 1, first + i)]) > 0
     plant.still = where(moved, 0.0, plant.still + 1)
     if some(odd):
         for k in range(lanes_in(plant)):
@@ -78,40 +92,59 @@ def note_prediction(out: Any) -> None:
 @kernel
 def measure(plant: Plant, y: Any, spacing: int, weight: float, learns: bool) -> None:
     """Take the outputs at lag 0."""
-    odd = plant.restless > 0
+    odd = False
     for j in range(plant.outputs):
-        out, value = part(plant.output, j), y[j * spacing]
-        note_prediction(out)
-        out.y = out.measured = plant.ring[slot(plant, 0, j)] = value
-        out.innovation = error = value - out.pred
-        out.weight, out.counts = (weight, 1.0) if learns and weight > 0 else (0.0, 0.0)
-        odd |= ~((value >= plant.low[j]) & (value <= plant.high[j]) & (out.blind == 0))
-        if plant.guarded:
-            odd |= ~(error * error * max(weight, 1.0) <= GATE * out.variance)
-            odd |= (value == out.last) & (out.repeats >= out.most_repeats)
-        else:
-            odd |= ~(abs(error) < 1e150)
+        odd |= _receive(plant, j, y[j * spacing], weight, learns)
     if some(odd):
         for k in range(lanes_in(plant)):
             if in_lane(odd, k):
                 examine(lane(plant, k), weight)
-
     for j in range(plant.outputs):
-        out = part(plant.output, j)
-        out.given_weight = weight
-        out.inflation = 1.0 / weight + out.leverage
-        out.square = out.innovation * out.innovation / out.inflation
-        if plant.guarded:
-            follow_repeats(out)
-        learn(out, plant, j)
-        far = (out.leverage > out.most_leverage) & (out.weight > 0)
-        if some(far):
-            out.most_leverage = where(far, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
-        follow_error(plant, out)
+        _learn_any_output(plant, j, weight)
     if plant.outputs > 1:
         follow_products(plant)
+    _count_row(plant)
+
+
+@inline
+def _receive(plant: Plant, j: int, y: Any, weight: float, learns: bool) -> Any:
+    """Set up y to be learned as an ordinary value. Returns where the row needs a closer look first."""
+    out = part(plant.output, j)
+    note_prediction(out)
+    out.y = out.measured = plant.ring[slot(plant, 0, j)] = y
+    out.innovation = error = y - out.pred
+    out.weight, out.counts = (weight, 1.0) if learns and weight > 0 else (0.0, 0.0)
+    usual = (y >= plant.low[j]) & (y <= plant.high[j]) & (out.blind + plant.restless == 0)
+    if not plant.guarded:
+        return ~(usual & (abs(error) < 1e150))
+    frozen = (y == out.last) & (out.repeats >= out.most_repeats)
+    return ~(usual & (error * error * max(weight, 1.0) <= GATE * out.variance)) | frozen
+
+
+@inline
+def _learn_output(plant: Plant, j: int, weight: float) -> None:
+    out = part(plant.output, j)
+    out.given_weight = weight
+    out.inflation = 1.0 / weight + out.leverage
+    out.square = out.innovation * out.innovation / out.inflation
+    if plant.guarded:
+        follow_repeats(out)
+    learn(out, plant, j)
+    far = (out.leverage > out.most_leverage) & (out.weight > 0)
+    if some(far):
+        out.most_leverage = where(far, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
+    follow_error(plant, out)
+
+
+@kernel
+def _learn_any_output(plant: Plant, j: int, weight: float) -> None:
+    _learn_output(plant, j, weight)
+
+
+@inline
+def _count_row(plant: Plant) -> None:
     plant.row += 1
-    if plant.row % REVIEW_ROWS == 0:
+    if plant.row & (REVIEW_ROWS - 1) == 0:
         _review(plant)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from peterka.flags import LATE
 from peterka.numerics.blocks import lane, lanes_in, part
-from peterka.numerics.cells import cells_like, floats_at, lane_cells, store_bits
+from peterka.numerics.cells import cells_like, floats_at, lane_cells, prefetch, store_bits
 from peterka.numerics.clock import LAST, PERIOD, tick
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import where
@@ -129,6 +129,12 @@ def run_rows(plant: Plant, job: Any, group: int) -> None:
     u, y = cells_like(like, job[U]) + group, cells_like(like, job[Y]) + group
     pred, std, dof = cells_like(like, job[PRED]), cells_like(like, job[STD]), cells_like(like, job[DOF])
     for k in range(job[FIRST_ROW], job[END_ROW]):
+        if lanes > 1:
+            # A group's rows lie too far apart for the processor to foresee.
+            ahead = (k + 2) * groups
+            prefetch(u + ahead * plant.inputs)
+            for cells in y, pred + group, std + group, dof + group:
+                prefetch(cells + ahead * plant.outputs)
         if _begin_row(plant, floats_at(job[T])[k] if job[T] else math.nan):
             weight = floats_at(job[WEIGHT])[k] if job[WEIGHT] else 1.0
             learns = job[LEARN] == 0 or floats_at(job[LEARN])[k] != 0
