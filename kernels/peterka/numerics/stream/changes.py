@@ -10,7 +10,6 @@ from typing import Any
 
 from peterka.flags import CHANGE
 from peterka.numerics.blocks import lane, lanes_in, part
-from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import TINY, fma, in_lane, larger, signed_like, some, sqrt, where
 from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
@@ -43,8 +42,8 @@ def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
 def look_for_change(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
     changed = _evident(out.bias, out.bias_spread)
-    for i in range(0, plant.terms, out.x.width):
-        changed |= any_item(out.x, _evident(out.score.chunk[i], out.bias_spread))
+    for i in range(plant.terms):  # not by chunks: the scores in their padding are neither cleared nor saved
+        changed |= _evident(out.score[i], out.bias_spread)
         out.centre.chunk[i] += TINY
         out.spread.chunk[i] += TINY
     # Errors that are mostly rounding go with the regressors, but say nothing of the plant.
