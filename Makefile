@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 REF ?= HEAD
 
-.PHONY: demo test lint soak bench bench-guard quality k8s fixtures
+.PHONY: demo test lint soak bench bench-all bench-guard quality k8s fixtures
 
 demo: .venv/has-base
 	$(BIN)/peterka demo
@@ -23,8 +23,11 @@ soak: .venv/has-test
 bench: .venv/has-bench
 	$(BIN)/pytest bench --benchmark-quiet $(ARGS)
 
+bench-all: .venv/has-bench
+	$(BIN)/python bench/everything.py $(ARGS)
+
 bench-guard: .venv/has-bench
-	$(BIN)/python bench/guard.py $(REF)
+	$(BIN)/python bench/guard.py $(REF) $(ARGS)
 
 quality: .venv/has-bench
 	$(BIN)/python bench/quality.py

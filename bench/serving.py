@@ -67,7 +67,11 @@ class Load:
             self._out.send_multipart([b"plant", *self.plant.samples(1)])
             if self._in.poll(100):
                 break
-        while self._in.poll(200):
+        self.drain(200)
+
+    def drain(self, milliseconds=0):
+        """Drop the answers that wait, or that come within this time of each other."""
+        while self._in.poll(milliseconds):
             self._in.recv_multipart()
 
     def flood(self, payloads, topics=(b"plant",), window=2000):
@@ -216,6 +220,12 @@ def paused(load):
 
 def resident_bytes(pid):
     return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def processor_seconds(pid):
+    return (
+        sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
+    )
 
 
 def round_trip(config=EIGHT_PARAMETERS, samples=2000, env=None):
