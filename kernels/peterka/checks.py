@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +14,8 @@ Channels = int | Sequence[str]
 LARGEST = 1e100  # squares and their sums must stay finite
 MAX_CHANNELS = 1024
 MAX_HORIZON = 10_000
+_FLOAT = np.dtype(np.float64)
+_NONE = np.empty(0)
 
 
 def whole(name: str, value: Any, least: int = 0, most: int = 1_000_000) -> int:
@@ -25,7 +26,7 @@ def whole(name: str, value: Any, least: int = 0, most: int = 1_000_000) -> int:
 
 def number(name: str, value: Any, least: float = 0.0, most: float = LARGEST, *, above: bool = False) -> float:
     """A number from `least` (or, with `above`, past it) to `most`."""
-    real = isinstance(value, Real) and not isinstance(value, bool)
+    real = type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
     if not real or not least <= value <= most or (above and value == least):
         lower = "above" if above else "at least"
         raise ValueError(f"{name} must be a number {lower} {least:g} and at most {most:g}, not {value!r}")
@@ -52,6 +53,16 @@ def channel_names(name: str, given: Channels, letter: str, least: int = 0) -> tu
 
 def floats(name: str, values: Any) -> Array:
     """A C-ordered float64 array that may share memory with `values`. None is NaN, which is missing."""
+    plain = type(values) is np.ndarray and values.dtype is _FLOAT and values.flags.c_contiguous
+    array = values if plain else _as_floats(name, values)
+    too_large = np.abs(array) > LARGEST
+    if np.count_nonzero(too_large):
+        row = f" in row {np.argwhere(too_large)[0][0]}" if array.ndim > 1 else ""
+        raise ValueError(f"{name} holds {array[too_large][0]}{row}; values must be finite and within ±1e100")
+    return array
+
+
+def _as_floats(name: str, values: Any) -> Array:
     try:
         if hasattr(values, "isna"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -60,14 +71,9 @@ def floats(name: str, values: Any) -> Array:
         array = np.asarray(values)
         if array.dtype.kind not in "fiubO":
             raise TypeError(f"found values of type {array.dtype}")
-        array = np.asarray(array, dtype=np.float64, order="C")
+        return np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None
-    too_large = np.abs(array) > LARGEST
-    if too_large.any():
-        row = f" in row {np.argwhere(too_large)[0][0]}" if array.ndim > 1 else ""
-        raise ValueError(f"{name} holds {array[too_large][0]}{row}; values must be finite and within ±1e100")
-    return array
 
 
 def in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], absent: Any) -> list[Any]:
@@ -79,9 +85,11 @@ def in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], abse
 
 def one_row(name: str, values: Any, channels: Sequence[str]) -> Array:
     """One value per channel, from a number, a list or a map by name. None is a row of missing values."""
+    if isinstance(values, float) and len(channels) == 1 and not abs(values) > LARGEST:
+        return np.array((values,))
     if values is None:
         return np.full(len(channels), np.nan)
-    if isinstance(values, Mapping):
+    if type(values) is not np.ndarray and isinstance(values, Mapping):
         values = in_order(name, values, channels, None)
     row = floats(name, values)
     if row.size != len(channels) or (row.ndim > 1 and row.size not in row.shape):
@@ -94,7 +102,7 @@ def many_rows(name: str, values: Any, channels: Sequence[str], count: int | None
     width = len(channels)
     if values is None and count is not None and width == 0:
         return np.empty((count, 0))
-    if set(getattr(values, "columns", ())) == set(channels) and width > 1:
+    if width > 1 and hasattr(values, "columns") and set(values.columns) == set(channels):
         values = values[list(channels)]
     elif isinstance(values, list) and values and isinstance(values[0], Mapping):
         values = [one_row(name, row, channels) for row in values]
@@ -118,13 +126,12 @@ def sample_weight(weight: Any) -> float:
 
 def _column(name: str, values: Any, count: int) -> Array:
     column = floats(name, values)
-    if column.shape not in ((), (count,)) or np.isnan(column).any():
+    if column.shape not in ((), (count,)) or np.count_nonzero(np.isnan(column)):
         raise ValueError(f"{name} must have one value for each of the {count} rows, and none missing")
     return np.full(count, column) if column.ndim == 0 else column
 
 
-@dataclass(frozen=True, slots=True)
-class Rows:
+class Rows(NamedTuple):
     """Checked samples. `t`, `weight` and `learn` (1 or 0) are empty where the caller gave none."""
 
     u: Array
@@ -135,7 +142,7 @@ class Rows:
 
     @classmethod
     def of(cls, u: Array, y: Array, t: Any, weight: Any, learn: Any) -> "Rows":
-        none, count = np.empty(0), len(y)
+        none, count = _NONE, len(y)
         if t is not None and np.ndim(t) != 1:
             raise ValueError(f"t must have one stamp for each of the {count} rows")
         weights = none if weight is None else _column("weight", weight, count)
@@ -143,6 +150,9 @@ class Rows:
             raise ValueError("weight must not be negative")
         stamps = none if t is None else _column("t", t, count)
         return cls(u, y, stamps, weights, none if learn is True else _column("learn", learn, count))
+
+    def part(self, which: slice) -> "Rows":
+        return Rows(*(column[which] for column in self))
 
 
 def valid_ranges(valid: Any, channels: Sequence[str]) -> Array:

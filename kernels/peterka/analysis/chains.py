@@ -1,5 +1,7 @@
 """Forecasts of a Markov chain whose table is Dirichlet distributed."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from peterka.checks import Array
@@ -21,19 +23,23 @@ def chain_forecast(
         raise ValueError(f"the horizon of a table of this size is at most {MAX_WORK // work}, not {steps}")
     draws = int(np.clip(2 * MAX_WORK / (work * steps), 20, 1000))
     pred, variance = np.empty((2, steps, size))
-    belief = np.tile(_start(prior, counts, recent), (1 + draws, 1))
-    previous = None
+    # The draws are the last axis, so that numpy's inner loops are long.
+    belief = _start(prior, counts, recent)[:, None]
+
+    @lru_cache(maxsize=16)
+    def tables_at(lags: bytes) -> tuple[Array, Array]:
+        cells = _given_inputs(prior, counts, np.frombuffer(lags))
+        return cells, _mean_and_draws(cells, draws if order else 0, lags)
+
     for step, lags in enumerate(input_lags):
-        if lags.tobytes() != previous:
-            previous, cells = lags.tobytes(), _given_inputs(prior, counts, lags)
-            tables = _mean_and_draws(cells, draws if order else 0, previous)
-        joint = belief[: len(tables), :, None] * tables
-        chances = joint.sum(axis=1)
-        pred[step] = chances[0]
+        cells, tables = tables_at(lags.tobytes())
+        joint = belief[:, None] * tables
+        chances = joint.sum(axis=0)
+        pred[step] = chances[:, 0]
         if order:
-            variance[step] = np.mean((chances[1:] - chances[0]) ** 2, axis=0)
+            variance[step] = np.mean((chances[:, 1:] - chances[:, :1]) ** 2, axis=1)
             belief = (
-                joint.reshape(len(joint), -1, size, size).sum(axis=2).swapaxes(1, 2).reshape(len(joint), -1)
+                joint.reshape(-1, size, size, 1 + draws).sum(axis=1).swapaxes(0, 1).reshape(-1, 1 + draws)
             )
         if not order or (step == 0 and not np.isnan(recent).any()):
             row = (
@@ -67,5 +73,5 @@ def _given_inputs(prior: Array, counts: Array, lags: Array) -> Array:
 def _mean_and_draws(cells: Array, draws: int, inputs: bytes) -> Array:
     """Seeded by the inputs, so that a plan which returns to them meets the same tables."""
     drawn = np.random.default_rng([0, *inputs]).standard_gamma(cells, (draws, *cells.shape))
-    tables = np.concatenate([cells[None], drawn + 1e-300 * cells])
-    return tables / tables.sum(axis=2, keepdims=True)
+    tables = np.moveaxis(np.concatenate([cells[None], drawn + 1e-300 * cells]), 0, -1).copy()
+    return tables / tables.sum(axis=1, keepdims=True)

@@ -175,6 +175,10 @@ class Auto(DynamicModel):
         super()._set_state(state)
         self._wire = None
 
+    def _return_to(self, snapshot: Any) -> None:
+        super()._return_to(snapshot)
+        self._wire = None  # a revision may come again, with other members
+
 
 class _Wire:
     """The shape of an estimate, for as long as the same members are shown."""

@@ -143,11 +143,11 @@ class Estimator(ABC):
         y = self._output_rows(Y)
         rows = Rows.of(self._input_rows(U, len(y)), y, t, weight, False if self.frozen else learn)
         trace = self._run(rows, keep) if self._backlog is None else self._backlog.run(self, rows, keep)
-        trace.pred, trace.pred_std, trace.dof, trace.y = (
-            self._without_output_axis("pred", array, 1)
-            for array in (trace.pred, trace.pred_std, trace.dof, trace.y.copy())
-        )
-        trace.kept = {name: self._without_output_axis(name, kept, 1) for name, kept in trace.kept.items()}
+        drop = self._without_output_axis
+        trace.pred, trace.pred_std = drop("pred", trace.pred, 1), drop("pred", trace.pred_std, 1)
+        trace.dof, trace.y = drop("pred", trace.dof, 1), drop("pred", trace.y.copy(), 1)
+        if keep:
+            trace.kept = {name: drop(name, kept, 1) for name, kept in trace.kept.items()}
         trace.outputs, trace.names = _labels(Y, self.outputs), self._names
         trace.index = Y.index if hasattr(Y, "isna") else rows.t.copy() if rows.t.size else None
         return trace
@@ -259,7 +259,7 @@ class Estimator(ABC):
 
     def get_state(self) -> State:
         """Named float64 or integer arrays from which `set_state` carries on, bit for bit."""
-        waiting = {} if self._backlog is None else self._backlog.get_state()
+        waiting = {} if self._backlog is None else self._backlog.get_state(self)
         return {**self._get_state(), **waiting, "frozen": np.array(float(self.frozen))}
 
     def state_to_save(self) -> Mapping[str, np.ndarray]:
@@ -274,10 +274,11 @@ class Estimator(ABC):
         for name, array in own.items():
             if state[name].shape != array.shape and not Backlog.fits(name, state[name], array):
                 raise ValueError(f"the state's {name!r} has shape {state[name].shape}, not {array.shape}")
-        self._set_state(dict(state))
+        if self._backlog is None:
+            self._set_state(dict(state))
+        else:
+            self._backlog.set_state(self, dict(state))
         self.frozen = bool(state["frozen"])
-        if self._backlog is not None:
-            self._backlog.set_state(state)
 
     def copy(self) -> Self:
         """An independent estimator that knows what this one knows."""
@@ -318,6 +319,16 @@ class Estimator(ABC):
             return array
         return array.squeeze((axis, axis + 1) if key == "noise_cov" else axis)
 
+    def _snapshot(self) -> Any:
+        """The state in the form that `_return_to` is quickest at. It is never changed or saved."""
+        return self._get_state()
+
+    def _return_to(self, snapshot: Any) -> None:
+        self._set_state(snapshot)
+
+    def _state_in(self, snapshot: Any) -> State:
+        return {name: array.copy() for name, array in snapshot.items()}
+
     def _wait_for_late_rows(self, max_lateness: float | None) -> None:
         """The last line of a constructor that takes `max_lateness`."""
         if max_lateness is not None:
@@ -351,6 +362,8 @@ def places(layout: Layout) -> dict[str, tuple[slice, tuple[int, ...]]]:
 
 def _labels(Y: Any, outputs: tuple[str, ...]) -> tuple[str, ...]:
     """The caller's names for the outputs, where the data carry any."""
+    if type(Y) is np.ndarray:
+        return outputs
     labels = tuple(getattr(Y, "columns", [getattr(Y, "name", None)]))
     if len(labels) != len(outputs) or None in labels or set(labels) == set(outputs):
         return outputs

@@ -245,6 +245,18 @@ class DynamicModel(Exports):
         super()._set_state(state)
         self._disturbances, self._all_tried = restored, False
 
+    def _snapshot(self) -> Any:
+        return super()._snapshot(), self._disturbances and self._disturbances.copy()
+
+    def _return_to(self, snapshot: Any) -> None:
+        slab, measured = snapshot
+        super()._return_to(slab)
+        self._disturbances, self._all_tried = measured and measured.copy(), False
+
+    def _state_in(self, snapshot: Any) -> State:
+        slab, measured = snapshot
+        return super()._state_in(slab) | (measured.get_state() if measured else {})
+
     def copy(self) -> Self:
         twin = super().copy()
         if self._disturbances:

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -61,7 +61,7 @@ class Filter(Estimator):
         """Make the memory, at the prior. `inputs` and `outputs` must be set."""
         n, m, p = sizes[:3]
         self._names = named("states", states, "x", n, "the model")
-        self._memory = memory = Memory(sizes)
+        memory = Memory(sizes)
         inner = memory.dimensions["states"]
         memory["valid"] = checks.valid_ranges(valid, self.inputs + self.outputs).ravel()
         memory["guarded"] = checks.switch("safeguards", safeguards)
@@ -81,12 +81,15 @@ class Filter(Estimator):
         noise = (("noise_cov", (m, m)),) if sizes.learns_noise else ()
         brief = (*prediction_layout(m), ("state", (n,)), ("state_std", (n,)), ("log_likelihood", ()), *noise)
         self._layouts: tuple[Layout, Layout] = brief, (*brief, ("state_cov", (n, n)))
-        self._estimates = memory["estimate"][: -n * n], memory["estimate"]
         memory["estimate"][DOF * m : (DOF + 1) * m] = math.inf
-        self._address, self._counts = memory.address, (p, m)
-        self._given, self._pred = memory["given"].data, memory["estimate"][:m]
+        self._counts, self._pack = (p, m), struct.Struct(f"{GIVEN_SCALARS + p + m}d").pack_into
+        self._own(memory)
+
+    def _own(self, memory: Memory) -> None:
+        (n, m), estimate = memory.sizes[:2], memory["estimate"]
+        self._memory, self._address, self._estimates = memory, memory.address, (estimate[: -n * n], estimate)
+        self._given, self._pred = memory["given"].data, estimate[:m]
         self._next: Callable[[], Any] = self._pred.item if m == 1 else self._pred.copy
-        self._pack = struct.Struct(f"{GIVEN_SCALARS + p + m}d").pack_into
         self._quick = False
 
     # Samples.
@@ -231,6 +234,14 @@ class Filter(Estimator):
     def _set_state(self, state: State) -> None:
         self._memory.set_state(state)
         self._quick = False
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        twin._own(self._memory.copy())
+        if self._backlog is not None:
+            twin._backlog = self._backlog.copy()
+        return twin
 
     @classmethod
     def sized(cls, arguments: Mapping[str, Any], inputs: Channels, outputs: Channels) -> dict[str, Any]:

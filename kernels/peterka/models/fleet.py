@@ -1,11 +1,11 @@
 """Many ARX plants of one structure, learned eight at a time on the processor's vector lanes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from peterka.numerics.stream.samples import HAS_U, HAS_Y, LEARNS
 from peterka.results import Forecast, Trace
 
 _NONE = np.empty(0)
+_AT_ONCE = 8 * LANES  # members that are unpacked together
 _WHOLE_FLEET = ("row", "observed", "clock")  # the fields of the state that members share
 
 
@@ -75,11 +76,16 @@ class Fleet(Estimator):
         self.inputs, self.outputs = (
             tuple(f"{name}[{k}]" for k in range(members) for name in own) for own in self._own
         )
-        self._slab = self._design.plan.slab(self._width // LANES)
-        self._pred, self._flags = (
-            np.empty((len(equation.outputs), self._width)),
-            np.empty(self._width, np.uint16),
-        )
+        self._take_over(self._design.plan.slab(self._width // LANES))
+
+    def _take_over(self, slab: Array) -> None:
+        """Make the memory through which single samples come and go."""
+        self._slab, self._address = slab, address_of(slab)
+        self._u, self._y, self._pred = (np.zeros((len(self._own[k]), self._width)) for k in (0, 1, 1))
+        self._flags = np.empty(self._width, np.uint16)
+        arrays = self._u, self._y, *[_NONE] * 3, self._pred, _NONE, _NONE, self._flags, _NONE
+        self._job = np.array([0, 0, 0, 0, len(slab), 0, *map(address_of, arrays)])  # type: ignore[arg-type]
+        self._job_address = address_of(self._job)
         self._ask_now(REFRESH)
 
     @classmethod
@@ -95,11 +101,18 @@ class Fleet(Estimator):
 
     def member(self, k: int) -> ARX:
         """An `ARX` that knows what member k knows, for forecasts and exports."""
-        group, lane = divmod(checks.whole("the member", k, 0, self.members - 1), LANES)
-        saved, single = self._design.saved, self._single.copy()
-        state = saved.split(saved.read(self._slab[group]))
-        single._set_state({name: _of_lane(name, values, lane) for name, values in state.items()})
+        single, k = self._single.copy(), checks.whole("the member", k, 0, self.members - 1)
+        single._return_to((self._single_slabs(slice(k // LANES, k // LANES + 1))[k % LANES], None))
+        single._ask(REFRESH)
         return single
+
+    def _single_slabs(self, groups: slice) -> Array:
+        """The lanes of some groups, each as the slab of an `ARX`."""
+        design, lanes = self._single._design, self._design.saved.read(self._slab[groups])
+        flat = lanes.take(self._design.saved.by_lane(_WHOLE_FLEET), -1).reshape(len(lanes) * LANES, -1)
+        slabs = design.plan.slab(len(flat))
+        design.saved.write(slabs, flat)
+        return slabs
 
     @cached_property
     def _single(self) -> ARX:
@@ -112,31 +125,32 @@ class Fleet(Estimator):
 
     # Learning.
 
-    def _ask(
-        self, asked: int, rows: int, detail: int, arrays: Sequence[Array], t: float = 0, weight: float = 0
-    ) -> None:
+    def _ask(self, asked: int, rows: int, detail: int, arrays: Sequence[Array]) -> None:
         """`arrays` are those of a job, from U on."""
-        groups, design = len(self._slab), self._design
-        addresses = [*map(address_of, arrays)]
+        design, addresses = self._design, [*map(address_of, arrays)]
 
         def serve(first: int, end: int) -> None:
             work = np.empty(design.spare if arrays[-1].size else 0)
-            job = np.array([0, rows, design.lengths[detail], detail, groups, address_of(work), *addresses])
-            serve_fleet.call(
-                address_of(self._slab), self._slab.strides[0], first, end, asked, address_of(job), t, weight
-            )
+            head = 0, rows, design.lengths[detail], detail, len(self._slab), address_of(work)
+            job = np.array([*head, *addresses])
+            serve_fleet.call(self._address, self._slab.strides[0], first, end, asked, address_of(job), 0, 0)
 
+        self._share_out(serve)
+
+    def _ask_now(self, asked: int, t: float = 0, weight: float = 0) -> None:
+        call, slab, size, job = serve_fleet.call, self._address, self._slab.strides[0], self._job_address
+        self._share_out(lambda first, end: call(slab, size, first, end, asked, job, t, weight))
+
+    def _share_out(self, serve: Callable[[int, int], None]) -> None:
+        groups = len(self._slab)
+        if self.threads == 1:
+            return serve(0, groups)
         shares = min(self.threads, groups)
         own, *others = pairwise(groups * k // shares for k in range(shares + 1))
         started = [_workers().submit(serve, *share) for share in others]
         serve(*own)
         for each in started:
             each.result()
-
-    def _ask_now(
-        self, asked: int, u: Array = _NONE, y: Array = _NONE, t: float = 0, weight: float = 0
-    ) -> None:
-        self._ask(asked, 0, 0, (u, y, *[_NONE] * 3, self._pred, _NONE, _NONE, self._flags, _NONE), t, weight)  # type: ignore[arg-type]
 
     def _by_lanes(self, rows: Array) -> Array:
         """From [row][member and channel] to [row][channel][lane]. Spare lanes repeat the last member."""
@@ -149,10 +163,12 @@ class Fleet(Estimator):
         return lanes[..., : self.members].swapaxes(-1, -2)
 
     def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
-        parts = HAS_U * (u is not None) + HAS_Y * (y is not None) + LEARNS * learn
-        self._ask_now(
-            parts, *(_NONE if row is None else self._by_lanes(row[None]) for row in (u, y)), t, weight
-        )  # type: ignore[call-arg]
+        for row, lanes in ((u, self._u), (y, self._y)):
+            if row is not None:
+                lanes[:, : self.members] = row.reshape(self.members, len(lanes)).T
+                if self._width > self.members:
+                    lanes[:, self.members :] = lanes[:, self.members - 1, None]
+        self._ask_now(HAS_U * (u is not None) + HAS_Y * (y is not None) + LEARNS * learn, t, weight)
 
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
         design, count, outputs = self._design, len(rows.y), len(self._own[1])
@@ -168,14 +184,23 @@ class Fleet(Estimator):
         return Trace(*self._by_member(said), y, flags[:, : self.members], history)  # type: ignore[call-arg]
 
     def _forecast(self, planned: Array) -> Forecast:
-        table = planned.reshape(len(planned), self.members, len(self._own[0]))
-        each = [self.member(k).forecast(table[:, k]) for k in range(self.members)]
-        shape = len(planned), self.members, len(self._own[1])
-        keys = "pred", "pred_std", "dof"
-        return Forecast(*(np.stack([getattr(one, key) for one in each], 1).reshape(shape) for key in keys))
+        steps, single = len(planned), self._single.copy()
+        plans = np.ascontiguousarray(planned.reshape(steps, self.members, len(self._own[0])).swapaxes(0, 1))
+        said = np.empty((3, self.members, steps, len(self._own[1])))
+        each = said if len(self._own[1]) > 1 else said[..., 0]
+        for first in range(0, self.members, _AT_ONCE):
+            slabs = self._single_slabs(slice(first // LANES, (first + _AT_ONCE) // LANES))
+            for k, slab in zip(range(first, self.members), slabs, strict=False):
+                single._own(slab)
+                single._ask(REFRESH)
+                ahead = single._ahead(plans[k].ravel(), steps)
+                each[0, k], each[1, k], each[2, k] = ahead.pred, ahead.pred_std, ahead.dof
+        return Forecast(*said.swapaxes(1, 2))
 
     def _flat(self, values: Any, side: int, rows: int) -> Any:
         """Values [member][channel], or rows of them, with those two axes made one."""
+        if type(values) is np.ndarray and values.ndim == rows + 1:
+            return values
         shape = self.members, len(self._own[side])
         if isinstance(values, list | tuple) and values and not isinstance(values[0], Mapping | float):
             values = checks.floats("uy"[side], values)
@@ -271,7 +296,7 @@ class Fleet(Estimator):
     def _get_state(self) -> State:
         state = self._design.saved.split(self._design.saved.read(self._slab))
         return {
-            name: _of_lane(name, groups[0], 0)
+            name: groups[(0,) * min(groups.ndim, 2)]
             if name in _WHOLE_FLEET
             else groups.reshape(self._width, *groups.shape[2:])[: self.members]
             for name, groups in state.items()
@@ -290,7 +315,10 @@ class Fleet(Estimator):
         saved.write(self._slab, saved.join(full, (groups,)))
         self._ask_now(REFRESH)
 
-
-def _of_lane(name: str, values: Array, lane: int) -> Array:
-    """A group's clock runs in its first lane, and its counts have no lanes."""
-    return values[0 if name == "clock" else lane] if values.ndim else values
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        slab = aligned(self._slab.size, np.empty).reshape(self._slab.shape)
+        slab[:] = self._slab
+        twin._take_over(slab)
+        return twin

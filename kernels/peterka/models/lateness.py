@@ -6,9 +6,10 @@ row that can still be completed; when a part comes late, the rows since then are
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
 from copy import copy
-from typing import TYPE_CHECKING
+from itertools import chain
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,8 +21,10 @@ if TYPE_CHECKING:
     from peterka.models.base import Estimator
 
 MAX_WAITING_ROWS = 10_000
+_BATCH = 64  # the fewest expired rows that are worth a call to settle
 _T, _WEIGHT, _LEARN, _HAS_U, _VALUES = range(5)  # a waiting row; its values are u, then y
 _ROWS, _SETTLED = "waiting_rows", "settled."
+_stamp_of = itemgetter(_T)
 
 
 class Backlog:
@@ -29,8 +32,8 @@ class Backlog:
         self._max_lateness = max_lateness
         self._first_y = _VALUES + len(estimator.inputs)
         self._width = self._first_y + len(estimator.outputs)
-        self._settled = estimator._get_state()
-        self._rows: list[Array] = []
+        self._settled = estimator._snapshot()
+        self._rows: list[list[float]] = []
         self._expired = 0  # leading rows that can no longer change; they are settled in batches
 
     def take(
@@ -40,14 +43,14 @@ class Backlog:
             if not self._rows or y is not None:
                 raise ValueError("with max_lateness, each sample needs its stamp t")
             t = self._rows[-1][_T]
-        row = np.full(self._width, np.nan)
-        row[:_VALUES] = t, weight, learn, u is not None
-        if u is not None:
-            row[_VALUES : self._first_y] = u
-        if y is not None:
-            row[self._first_y :] = y
+        inputs = [math.nan] * (self._first_y - _VALUES) if u is None else u.tolist()
+        outputs = [math.nan] * (self._width - self._first_y) if y is None else y.tolist()
+        row = [t, weight, learn, u is not None, *inputs, *outputs]
         if not self._rows or t > self._rows[-1][_T]:
-            self._append(estimator, row)
+            estimator._take(u, np.array(outputs) if y is None else y, t, weight, learn)
+            self._rows.append(row)
+            if len(self._rows) % _BATCH == 0:
+                self._settle_in_batches(estimator)
         elif self._merge(row):
             self._retake(estimator)
         else:
@@ -56,13 +59,38 @@ class Backlog:
     def run(self, estimator: "Estimator", rows: Rows, keep: tuple[str, ...]) -> Trace:
         if len(rows.y) and not rows.t.size:
             raise ValueError("with max_lateness, each sample needs its stamp t")
+        newest = self._rows[-1][_T] if self._rows else -math.inf
+        if len(rows.y) and rows.t[0] > newest and not np.count_nonzero(rows.t[1:] <= rows.t[:-1]):
+            return self._run_in_order(estimator, rows, keep)
+        return self._run_row_by_row(estimator, rows, keep)
+
+    def _run_in_order(self, estimator: "Estimator", rows: Rows, keep: tuple[str, ...]) -> Trace:
+        """Rows that have expired by the end of the run never wait."""
+        count = len(rows.y)
+        expired = 0 if count <= _BATCH else np.count_nonzero(rows.t[-2] - rows.t > self._max_lateness)
+        expired = max(int(expired), count - MAX_WAITING_ROWS)
+        traces = []
+        if expired:
+            traces.append(estimator._run(rows.part(slice(expired)), keep))
+            self.settle(estimator)
+        rest = rows.part(slice(expired, None))
+        traces.append(estimator._run(rest, keep))
+        table = np.ones((count - expired, self._width))
+        for column, values in zip(rest, self._columns(), strict=True):
+            if column.size:
+                table[:, values] = column
+        self._rows += table.tolist()
+        self._settle_in_batches(estimator)
+        return _joined(*traces) if expired else traces[0]
+
+    def _run_row_by_row(self, estimator: "Estimator", rows: Rows, keep: tuple[str, ...]) -> Trace:
         pred, pred_std, dof = np.full((3, *rows.y.shape), np.nan)
         flags = np.zeros(len(rows.y), np.uint16)
         now = estimator.values(bool(keep))
         kept = {name: np.empty((len(rows.y), *now[name].shape)) for name in keep}
-        for k, (u, y, t) in enumerate(zip(rows.u, rows.y, rows.t, strict=True)):
+        for k, (u, y, t) in enumerate(zip(rows.u, rows.y, rows.t.tolist(), strict=True)):
             pred_std[k], dof[k], expected = now["pred_std"], now["dof"], now["pred"]
-            weight = rows.weight[k] if rows.weight.size else 1.0
+            weight = rows.weight.item(k) if rows.weight.size else 1.0
             self.take(estimator, u, y, t, weight, not rows.learn.size or bool(rows.learn[k]))
             now, flags[k] = estimator.values(bool(keep)), estimator.flag_bits
             if not self._rows or t == self._rows[-1][_T]:
@@ -71,36 +99,38 @@ class Backlog:
                 kept[name][k] = now[name]
         return Trace(pred, pred_std, dof, rows.y, flags, kept)
 
-    def _append(self, estimator: "Estimator", row: Array) -> None:
-        rows = self._rows
-        # Judged by the row before this one, so that one wild stamp closes no row.
-        while self._expired < len(rows) and (
-            rows[-1][_T] - rows[self._expired][_T] > self._max_lateness
-            or len(rows) - self._expired >= MAX_WAITING_ROWS
-        ):
-            self._expired += 1
-        if self._expired > max(8, len(rows) - self._expired):
-            self._retake(estimator)
-        self._rows.append(row)
-        self._feed(estimator, row)
+    def _expire(self) -> None:
+        """Judged by the row before the newest, so that one wild stamp closes no row."""
+        if len(self._rows) > 1:
+            judge, most = self._rows[-2][_T], self._max_lateness
+            stale = bisect_left(self._rows, True, self._expired, key=lambda row: judge - row[_T] <= most)
+            self._expired = max(stale, len(self._rows) - MAX_WAITING_ROWS)
 
-    def _merge(self, row: Array) -> bool:
+    def _settle_in_batches(self, estimator: "Estimator") -> None:
+        self._expire()
+        if self._expired > max(_BATCH // 2, len(self._rows) - self._expired):
+            self._retake(estimator)
+
+    def _merge(self, row: list[float]) -> bool:
         """Fill the holes of the row with this stamp, or slot it in. False if it is too late or no news."""
         rows = self._rows
         if rows[-1][_T] - row[_T] > self._max_lateness:
             return False
-        at = bisect_left(rows, row[_T], self._expired, key=lambda each: each[_T])
-        if rows[at][_T] != row[_T]:
+        self._expire()
+        at = bisect_left(rows, row[_T], self._expired, key=_stamp_of)
+        old = rows[at]
+        if old[_T] != row[_T]:
             rows.insert(at, row)
             return True
-        news = np.isnan(rows[at]) & ~np.isnan(row)
-        if news[self._first_y :].any():
-            rows[at][[_WEIGHT, _LEARN]] = row[[_WEIGHT, _LEARN]]
-        rows[at][_HAS_U] = max(rows[at][_HAS_U], row[_HAS_U])
-        rows[at][news] = row[news]
-        return bool(news.any())
+        news = [k for k in range(_VALUES, self._width) if math.isnan(old[k]) and not math.isnan(row[k])]
+        if news and news[-1] >= self._first_y:
+            old[_WEIGHT], old[_LEARN] = row[_WEIGHT], row[_LEARN]
+        old[_HAS_U] = max(old[_HAS_U], row[_HAS_U])
+        for k in news:
+            old[k] = row[k]
+        return bool(news)
 
-    def _offer(self, estimator: "Estimator", row: Array) -> None:
+    def _offer(self, estimator: "Estimator", row: list[float]) -> None:
         """Leave a stamp that completes nothing to the model's clock, which may see a restart in it."""
         row[_HAS_U] = 1
         self._feed(estimator, row)
@@ -109,7 +139,7 @@ class Backlog:
 
     def settle(self, estimator: "Estimator") -> None:
         """Wait for no row that has come so far."""
-        self._settled, self._rows, self._expired = estimator._get_state(), [], 0
+        self._settled, self._rows, self._expired = estimator._snapshot(), [], 0
 
     def copy(self) -> "Backlog":
         twin = copy(self)
@@ -117,36 +147,57 @@ class Backlog:
         return twin
 
     def _retake(self, estimator: "Estimator") -> None:
-        estimator._set_state(self._settled)
+        estimator._return_to(self._settled)
         if self._expired:
             self._feed_all(estimator, self._rows[: self._expired])
-            self._settled = estimator._get_state()
+            self._settled = estimator._snapshot()
             self._rows, self._expired = self._rows[self._expired :], 0
         self._feed_all(estimator, self._rows[:-1])
         self._feed(estimator, self._rows[-1])
 
-    def _feed(self, estimator: "Estimator", row: Array) -> None:
-        u = row[_VALUES : self._first_y] if row[_HAS_U] else None
-        estimator._take(u, row[self._first_y :], row[_T], row[_WEIGHT], bool(row[_LEARN]))
+    def _feed(self, estimator: "Estimator", row: list[float]) -> None:
+        u = np.array(row[_VALUES : self._first_y]) if row[_HAS_U] else None
+        estimator._take(u, np.array(row[self._first_y :]), row[_T], row[_WEIGHT], bool(row[_LEARN]))
 
-    def _feed_all(self, estimator: "Estimator", rows: list[Array]) -> None:
-        table = np.array(rows).reshape(-1, self._width)
-        parts = slice(_VALUES, self._first_y), slice(self._first_y, None), _T, _WEIGHT, _LEARN
-        estimator._run(Rows(*(np.ascontiguousarray(table[:, part]) for part in parts)), ())
+    def _columns(self) -> tuple[slice | int, ...]:
+        """Where the parts of `Rows` lie in a waiting row."""
+        return slice(_VALUES, self._first_y), slice(self._first_y, None), _T, _WEIGHT, _LEARN
 
-    def get_state(self) -> dict[str, np.ndarray]:
+    def _feed_all(self, estimator: "Estimator", rows: list[list[float]]) -> None:
+        if len(rows) == 1 and rows[0][_HAS_U]:
+            self._feed(estimator, rows[0])
+        elif rows:
+            table = self._table(rows)
+            estimator._run(Rows(*[table[:, part].copy() for part in self._columns()]), ())
+
+    def _table(self, rows: list[list[float]]) -> Array:
+        return np.fromiter(chain.from_iterable(rows), float, len(rows) * self._width).reshape(-1, self._width)
+
+    def get_state(self, estimator: "Estimator") -> dict[str, np.ndarray]:
         return {
-            **{_SETTLED + name: array.copy() for name, array in self._settled.items()},
-            _ROWS: np.array(self._rows).reshape(-1, self._width),
+            **{_SETTLED + name: array for name, array in estimator._state_in(self._settled).items()},
+            _ROWS: self._table(self._rows),
             "expired_rows": np.array(float(self._expired)),
         }
 
-    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        self._settled = {name: state[_SETTLED + name].copy() for name in self._settled}
-        self._rows = list(state[_ROWS].astype(np.float64))
+    def set_state(self, estimator: "Estimator", state: dict[str, np.ndarray]) -> None:
+        """Of the estimator too. If either part is refused, nothing changes."""
+        before, cut = estimator._snapshot(), len(_SETTLED)
+        estimator._set_state({name[cut:]: state[name] for name in state if name.startswith(_SETTLED)})
+        settled = estimator._snapshot()
+        estimator._return_to(before)
+        estimator._set_state(state)
+        self._settled, self._rows = settled, state[_ROWS].astype(np.float64).tolist()
         self._expired = int(np.clip(np.nan_to_num(state["expired_rows"]), 0, max(len(self._rows) - 1, 0)))
 
     @staticmethod
     def fits(name: str, saved: np.ndarray, own: np.ndarray) -> bool:
         """The waiting rows are the one part of a state whose length varies."""
         return name == _ROWS and saved.shape[1:] == own.shape[1:]
+
+
+def _joined(first: Trace, second: Trace) -> Trace:
+    keys = "pred", "pred_std", "dof", "y", "flags"
+    whole: dict[str, Any] = {key: np.concatenate((getattr(first, key), getattr(second, key))) for key in keys}
+    kept = {key: np.concatenate((own, second.kept[key])) for key, own in first.kept.items()}
+    return Trace(**whole, kept=kept)

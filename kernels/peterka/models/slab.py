@@ -16,6 +16,7 @@ class SavedFields:
     def __init__(self, plan: Plan) -> None:
         self._lanes, self._mask = plan.lanes, plan.given["mask"]
         self._head = plan.places("head")
+        self._by_lane: dict[tuple[str, ...], np.ndarray] = {}
         self._first = plan.slab()[0]
         self._where: dict[str, tuple[slice, tuple[int, ...]]] = {}
         places, counts, start = [], [], 0
@@ -60,6 +61,16 @@ class SavedFields:
         slab.view(np.int64)[..., self._count_places] = np.fmin(
             np.fmax(flat.take(self._counts, -1), 0), 2.0**62
         )
+
+    def by_lane(self, shared: tuple[str, ...]) -> np.ndarray:
+        """[lane][place]: where a lane's state lies in a group's. `shared` fields run in the first lane."""
+        if shared not in self._by_lane:
+            parts = []
+            for name, (where, shape) in self._where.items():
+                own = np.r_[where].reshape(self._lanes if shape else 1, -1)
+                parts.append(np.broadcast_to(own[0] if name in shared else own, (self._lanes, own.shape[1])))
+            self._by_lane[shared] = np.hstack(parts)
+        return self._by_lane[shared]
 
     def split(self, flat: Array) -> dict[str, Array]:
         groups = flat.shape[:-1]

@@ -1,6 +1,7 @@
 """What ARX, ARMAX, Auto and Regression share: a slab of state, and the calls that reach its kernel."""
 
 import math
+from array import array
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from struct import Struct
@@ -53,6 +54,8 @@ class Design:
         # By detail: the length of an estimate.
         self.lengths = [self.places[key][0].stop for key in ("noise_cov", "theta", "theta_std", "cov")]
         self.spare = 2 * outputs * n + (n + 3) * whole_chunks(n + 1)
+        self.predictions = plan.places("output.pred" if structure.dynamic else "output.said")
+        self.flag_places = int(plan.places("events").flat[0]), int(plan.places("standing").flat[0])
         self.forecaster: Forecaster | None = None  # made on first use
         self.inbox = plan.start("inbox")
         self.packers = [Struct(f"{len(names)}d").pack_into for names in (structure.inputs, structure.outputs)]
@@ -111,7 +114,8 @@ class StreamModel(Estimator):
         else:
             pred = self._offer(u, y, t, weight, learn, 0)
         if pred == REFUSED:
-            return super().step(u, y, t, weight, learn)
+            self._checked_take(self._input_row(u), self._output_row(y), t, weight, learn)
+            pred = self._predictions().item(0)
         return pred if len(self.outputs) == 1 else self._predictions()
 
     def take(self, u: Any, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> int:
@@ -130,6 +134,8 @@ class StreamModel(Estimator):
 
     def _offer(self, u: Any, y: Any, t: Any, weight: Any, learn: bool, asked: int) -> float:
         """The kernel's answer, or REFUSED, with nothing changed, if the sample needs a closer look."""
+        if not self._direct:
+            return REFUSED
         if t is None:
             t = NAN
         elif type(t) not in _PLAIN or t != t:
@@ -143,8 +149,6 @@ class StreamModel(Estimator):
         try:
             if self._scalar and type(u) in _PLAIN and type(y) in _PLAIN:
                 return self._call(self._address, asked + (HAS_U | HAS_Y | SCALAR), 0, u, y, t, weight)
-            if not self._direct:
-                return REFUSED
             if u is None and not self._design.structure.dynamic:
                 return REFUSED
             if u is not None or not self.inputs:
@@ -169,19 +173,20 @@ class StreamModel(Estimator):
 
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
         design, count = self._design, len(rows.y)
-        detail = max((DETAIL_OF[name] for name in keep), default=PREDICTION)
-        length = design.lengths[detail]
-        kept = np.empty(count * length if keep else 0)
-        said, flags = np.empty((3, *rows.y.shape)), np.empty(count, np.uint16)
-        arrays = rows.u, rows.y, rows.t, rows.weight, rows.learn, said[0], said[1], said[2], flags, kept
-        work = np.empty(design.spare if keep else 0)
-        job = np.array([0, count, length, detail, 1, address_of(work), *map(address_of, arrays)])
-        self._ask(calls.RUN, address_of(job))
-        table = kept.reshape(-1, length)
-        history = {
-            key: table[:, design.places[key][0]].reshape(count, *design.places[key][1]) for key in keep
-        }
-        return Trace(said[0], said[1], said[2], rows.y, flags, history)
+        detail = max(map(DETAIL_OF.__getitem__, keep)) if keep else PREDICTION
+        length, said = design.lengths[detail], np.empty((3, *rows.y.shape))
+        flags, kept = np.empty(count, np.uint16), np.empty(design.spare + count * length) if keep else None
+        first, size, work = address_of(said), rows.y.nbytes, 0 if kept is None else address_of(kept)
+        given = [address_of(column) if column.size else 0 for column in rows]
+        results = first, first + size, first + 2 * size, address_of(flags), work and work + 8 * design.spare
+        job = array("q", (0, count, length, detail, 1, work, *given, *results))
+        self._ask(calls.RUN, job.buffer_info()[0])
+        trace = Trace(said[0], said[1], said[2], rows.y, flags)
+        if kept is not None:
+            table = kept[design.spare :].reshape(count, length)
+            for key, (where, shape) in ((key, design.places[key]) for key in keep):
+                trace.kept[key] = table[:, where].reshape(count, *shape)
+        return trace
 
     def compile(self) -> None:
         """The kernel was loaded by the constructor."""
@@ -190,7 +195,8 @@ class StreamModel(Estimator):
 
     @property
     def flag_bits(self) -> int:
-        return int(self._field("events")) | int(self._field("standing"))
+        events, standing = self._design.flag_places
+        return int(self._slab.item(events)) | int(self._slab.item(standing))
 
     def layout(self, covariance: bool = True) -> Layout:
         return self._design.layout if covariance else self._design.layout[:-1]
@@ -217,7 +223,7 @@ class StreamModel(Estimator):
         return values.reshape(shape[1:]).copy() if key in DETAIL_OF else values.item()
 
     def _predictions(self) -> Array:
-        return self._field("output.pred" if self._design.structure.dynamic else "output.said")
+        return self._slab[self._design.predictions]
 
     def _per_output(self, values: Array) -> Any:
         return values if len(self.outputs) > 1 else values[0] if values.ndim > 1 else values.item()
@@ -279,11 +285,20 @@ class StreamModel(Estimator):
     # Keeping.
 
     def _get_state(self) -> State:
-        return self._design.saved.split(self._design.saved.read(self._slab))
+        return StreamModel._state_in(self, self._slab)
 
     def _set_state(self, state: State) -> None:
         self._design.saved.write(self._slab, self._design.saved.join(state))
         self._ask(calls.REFRESH)
+
+    def _snapshot(self) -> Any:
+        return self._slab.copy()
+
+    def _return_to(self, snapshot: Any) -> None:
+        self._slab[:] = snapshot
+
+    def _state_in(self, snapshot: Any) -> State:
+        return self._design.saved.split(self._design.saved.read(snapshot))
 
     def state_to_save(self) -> Mapping[str, Array]:
         if not self._direct:
