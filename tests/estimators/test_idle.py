@@ -85,6 +85,25 @@ def test_loop_held_at_a_set_point_with_a_quantised_sensor(model, seed):
             assert b / (1 - a) == pytest.approx(1.8, rel=0.3)
 
 
+@pytest.mark.parametrize("closed", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_sensor_noise_at_rest_does_not_cost_the_model(closed, seed):
+    """Noise on the sensor makes the errors go with the lags, as a change of the plant would."""
+    est, state, integral, changes = ARX(), 0.0, 0.0, 0
+    for k, e in enumerate(0.01 * noise(8000, seed)):
+        y, wanted = state + e, 10.0 * (k // 100 % 2) if k < 2000 else 5.0
+        integral += 0.1 * (wanted - y)
+        u = integral + 0.8 * (wanted - y) if closed else wanted
+        est.step(u + (k < 2000) * signs(1, k)[0], y)
+        state, changes = (
+            0.9 * state + 0.18 * (u + (k < 2000) * signs(1, k)[0]),
+            changes + ("change" in est.flags),
+        )
+    assert changes == 0
+    assert coefficient(est, "u[t-1]") == pytest.approx(0.18, rel=0.1)
+    assert est.gain == pytest.approx(1.8, rel=0.1)
+
+
 def test_identical_inputs(model, plant):
     u, y = plant.simulate(3000)
     assert rms(model(inputs=2).run(np.c_[u, u], y).error[200:]) < 1.1 * plant.noise

@@ -28,6 +28,7 @@ def test_regression_is_batch_least_squares(n, outputs, seed):
     errors = y - x @ theta.T
     noise_cov = errors.T * weights @ errors / (len(x) - n)
     cov = noise_cov[-1, -1] * np.linalg.inv(x.T * weights @ x)
+    assert_array_equal(found["dof"], len(x) - n)
     assert_allclose(found["theta"], theta, rtol=1e-7)
     assert_allclose(found["noise_cov"], noise_cov, rtol=1e-7)
     assert_allclose(found["cov"][-1], cov, rtol=1e-6)

@@ -9,6 +9,7 @@ from peterka.checks import Channels
 from peterka.models.equation import Equation
 from peterka.models.linear import Options, design
 from peterka.models.stream import StreamModel
+from peterka.results import half_width
 
 
 class Regression(StreamModel):
@@ -56,6 +57,11 @@ class Regression(StreamModel):
         if np.ndim(x) < 2 and (len(self.inputs) > 1 or np.size(x) == 1):
             return super().apply(x)
         return np.array([self.predict(row) for row in checks.many_rows("x", x, self.inputs)])
+
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The central interval of the last prediction, with the `dof` that stood when it was made."""
+        half = half_width(self.pred_std, np.asarray(self._per_output(self._field("output.said_dof"))), level)
+        return self.pred - half, self.pred + half
 
     def observe(self, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> None:
         raise ValueError("a regression takes y together with its x")

@@ -184,7 +184,7 @@ def significance(bank: Bank, i: int, floor: float) -> Any:
 @kernel
 def cut_lane(bank: Bank, out: AutoOutput, plant: Plant, picks: Any) -> None:
     find_terms(out, plant, picks, bank.factor.n, out.spare)
-    cut(bank, out, out.spare)
+    cut(bank, out, plant, out.spare)
 
 
 @kernel

@@ -176,7 +176,8 @@ def _discount(out: AutoOutput, plant: Plant) -> None:
     for k in range(LANES):
         if out.delayed[k] > 0:
             cut_lane(lane(out.members, k), out, plant, out.picks + k)
-    restart_scans(out)
+    if not out.unproven:
+        restart_scans(out)
 
 
 @rescale.of(AutoOutput)

@@ -190,12 +190,14 @@ def _smoothed(out: GeneralOutput, scale: float) -> Any:
 @discount.of(GeneralOutput)
 def _discount(out: GeneralOutput, plant: Plant) -> None:
     out.stale = 1.0
+    if out.window and out.unproven:
+        return
     if out.window:
         out.kept_rows = min(out.kept_rows, out.factor.n + KEPT_ROWS)
         rebuild(out, plant)
         eliminate(out.factor, out.row)
     else:
-        cut_memory(out)
+        cut_memory(out, plant)
 
 
 @rescale.of(GeneralOutput)

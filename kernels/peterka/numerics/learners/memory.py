@@ -25,13 +25,14 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, TINY, fma, in_lane, lane_of, larger, log, smaller, some, sqrt, where
 from peterka.numerics.stream.changes import own_evidence
 from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
-from peterka.numerics.stream.plant import Output, Plant, review
+from peterka.numerics.stream.plant import Output, Plant, channel_of, review
 
+_FAR_LARGER = 100.0**2
 KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _NOVEL, _SIGNIFICANT = 30.0, 4.0
-LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
+LEVEL_RATE, _LEVEL_RATES = 0.02, (0.02, 1.0)
 
 
 class Memory(Block):
@@ -166,7 +167,12 @@ def _make_room(memory: Memory, empty_pivot: int, weight: float) -> None:
 
 @review.of(FactorOutput)
 def _review_excitation(out: FactorOutput, plant: Plant) -> None:
-    out.unexcited = where(hold_idle_pivots(out, plant.guarded) & (out.rows > 0), 1.0, 0.0)
+    idle = hold_idle_pivots(out, plant.guarded) & (out.rows > 0)
+    out.unexcited = where(idle, 1.0, 0.0)
+    if out.cautious and plant.outputs == 1 and plant.forgetting < 1 and some(idle):
+        for k in range(lanes_in(out)):
+            if in_lane(idle, k):
+                _drop_unexplained(lane(out, k), lane(plant, k))
 
 
 @inline
@@ -187,26 +193,53 @@ def hold_idle_pivots(memory: Memory, guarded: bool) -> Any:
 
 
 @kernel
-def cut_memory(out: FactorOutput) -> None:
-    cut(out, out, out.term)
+def cut_memory(out: FactorOutput, plant: Plant) -> None:
+    cut(out, out, plant, out.term)
 
 
 @inline
-def cut(memory: Memory, out: Output, term: Any) -> None:
+def cut(memory: Memory, out: Output, plant: Plant, term: Any) -> None:
     """Keep a few rows' worth. An idle pivot keeps all, unless the errors show that the dynamics changed."""
     f, dynamics = memory.factor, False
     for i in range(f.n):
-        moving = own_evidence(out, int(term[i])) if term[i] >= 0 else 0.0
-        if moving > 0 and memory.excitation[i] > 1e4 * moving:
-            # The factor explains this regressor by far larger values than it has: it holds a fault.
-            keep_share(memory, 0.0)
-            return
-        # Under feedback a regressor moves only with those before it, and so shows nothing of its own.
-        dynamics |= memory.excitation[i] > 0.01 * moving > 0 and not memory.excited[i]
+        moving = own_evidence(out, plant, int(term[i]))
+        # Under feedback an input moves only with the regressors before it, and shows nothing of its own.
+        if memory.excitation[i] > 0.3 * moving > 0:
+            if out.lively and _holds_fault(memory, out, plant, term, channel_of(plant, int(term[i]))):
+                keep_share(memory, 0.0)
+                return
+            dynamics |= not memory.excited[i]
+    if out.unproven and not dynamics:
+        return
     for i in range(f.n):
         if memory.excited[i] or dynamics:
             f.p[i] = min(f.p[i] * max(memory.samples / KEPT_ROWS, 1.0), 1e220)
     memory.samples = min(memory.samples, KEPT_ROWS)
+
+
+@kernel
+def _holds_fault(memory: Memory, out: Output, plant: Plant, term: Any, channel: int) -> bool:
+    """Whether the factor holds far larger values of a channel than it has now."""
+    for i in range(memory.factor.n):
+        past = max(memory.excitation[i], 1 / memory.least[i])
+        if channel_of(plant, int(term[i])) == channel and past > _FAR_LARGER * out.spread[int(term[i])] ** 2:
+            return True
+    return False
+
+
+@kernel
+def _drop_unexplained(out: FactorOutput, plant: Plant) -> None:
+    """With every input exciting the plant, an idle output lag holds swings that no input caused."""
+    f, driven = out.factor, False
+    for i in range(f.n):
+        if channel_of(plant, out.term[i]) >= plant.first_input:
+            driven = True
+            if not out.excited[i]:
+                return
+    for i in range(f.n if driven else 0):
+        if f.p[i] > 0 and 10 * _IDLE * out.excitation[i] * out.least[i] < 1 and out.excitation[i] > out.floor:
+            f.p[i] = min(max(f.p[i], 1 / (KEPT_ROWS * out.excitation[i])), 1e220)
+            out.least[i] = math.inf
 
 
 @kernel

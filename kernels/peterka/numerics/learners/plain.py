@@ -51,7 +51,7 @@ def _learn(out: PlainOutput, plant: Plant, j: int) -> None:
 
 @discount.of(PlainOutput)
 def _discount(out: PlainOutput, plant: Plant) -> None:
-    cut_memory(out)
+    cut_memory(out, plant)
 
 
 @rescale.of(PlainOutput)

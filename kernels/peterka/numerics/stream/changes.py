@@ -10,14 +10,17 @@ from typing import Any
 
 from peterka.flags import CHANGE
 from peterka.numerics.blocks import lane, lanes_in, part
+from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import TINY, fma, in_lane, larger, signed_like, some, sqrt, where
-from peterka.numerics.stream.plant import Output, Plant, discount, raise_flag, rescale
+from peterka.numerics.lanes import TINY, fma, in_lane, larger, signed_like, smaller, some, sqrt, where
+from peterka.numerics.stream.plant import Output, Plant, channel_of, discount, raise_flag, rescale
 
 FADE = 0.99
 EVIDENT = 40.0  # squared deviations of a score; chance passes it about once in 10⁹ looks
 PATIENCE = 200.0
 _CALM_ROWS = 12
+_USUAL_RATE = 0.03  # per look
+_RISEN = 2.0
 _COLLAPSE = 100.0
 _ROUNDING = 12.0  # errors smaller than one step of the sensor
 
@@ -42,8 +45,8 @@ def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
 def look_for_change(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
     changed = _evident(out.bias, out.bias_spread)
-    for i in range(plant.terms):  # not by chunks: the scores in their padding are neither cleared nor saved
-        changed |= _evident(out.score[i], out.bias_spread)
+    for i in range(0, plant.terms, out.x.width):
+        changed |= any_item(out.x, _evident(out.score.chunk[i] * plant.is_lag.chunk[i], out.bias_spread))
         out.centre.chunk[i] += TINY
         out.spread.chunk[i] += TINY
     # Errors that are mostly rounding go with the regressors, but say nothing of the plant.
@@ -57,7 +60,10 @@ def look_for_change(plant: Plant, j: int) -> None:
             if in_lane(collapsed, k):
                 _follow_collapse(lane(plant, k), j)
             elif in_lane(changed, k):
-                declare_change(lane(plant, k), j, False)
+                _weigh_scores(lane(plant, k), j)
+    slow = fma(_USUAL_RATE, smaller(out.noise, 4 * out.usual_noise), (1 - _USUAL_RATE) * out.usual_noise)
+    out.usual_noise = where(enough, where(slow < 4 * out.noise, slow + TINY, out.noise), out.usual_noise)
+    out.lively = where(enough, where(20 * span > plant.high[j] - plant.low[j], 1.0, 0.0), out.lively)
     out.calm_low = where(enough, math.inf, out.calm_low)
     out.calm_high = where(enough, -math.inf, out.calm_high)
     out.calm_from = where(enough, out.rows, out.calm_from)
@@ -74,9 +80,29 @@ def _level_is_off(out: Output) -> bool:
 
 
 @inline
-def own_evidence(out: Output, i: int) -> float:
-    """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0."""
+def own_evidence(out: Output, plant: Plant, i: int) -> float:
+    """The recent variance of regressor i if its own coefficient is evidently wrong, or else 0.
+
+    Only an input can say so: a sensor's noise alone makes the errors go with the output's lags.
+    """
+    if channel_of(plant, i) < (plant.first_input if plant.inputs else 0):
+        return 0.0
     return out.spread[i] ** 2 if _evident(out.score[i], out.bias_spread) and not _level_is_off(out) else 0.0
+
+
+@kernel
+def _weigh_scores(plant: Plant, j: int) -> None:
+    """A change makes the errors larger. Coloured noise moves the scores too, and must not cost the model."""
+    out = part(plant.output, j)
+    # The scores' own errors may be those of a shown model that others have overtaken.
+    if out.noise > _RISEN * out.usual_noise or out.bias_spread > 75 or out.rows < out.surprised_at + PATIENCE:
+        declare_change(plant, j, False)
+        return
+    if out.lively:
+        out.unproven = 1.0
+        discount(out, plant)
+        out.unproven = 0.0
+    _start_scores_anew(plant, out)
 
 
 @kernel
@@ -91,6 +117,11 @@ def declare_change(plant: Plant, j: int, abrupt: bool) -> None:
         out.patience *= 1 if abrupt else 2
     out.changed_at = out.rows
     discount(out, plant)
+    _start_scores_anew(plant, out)
+
+
+@kernel
+def _start_scores_anew(plant: Plant, out: Output) -> None:
     if _level_is_off(out):
         out.release = max(out.release, 1.0)
     _clear_scores(plant, out)
@@ -111,7 +142,8 @@ def _follow_collapse(plant: Plant, j: int) -> None:
     """
     out = part(plant.output, j)
     level = min((out.calm_high - out.calm_low) ** 2, out.noise)
-    rescale(out, plant, max(level / out.noise / _COLLAPSE**2, 1e-200))
+    share = level / max(out.noise, (plant.high[j] - plant.low[j]) ** 2 / _COLLAPSE) / _COLLAPSE**2
+    rescale(out, plant, share if share > 1e-12 else 0.0)
     out.noise, out.noise_sum, out.noise_count, plant.code[j] = level, level, 1.0, math.nan
     out.dof = 1.0 + plant.prior_dof
     out.quantum = min(out.quantum, out.calm_high - out.calm_low)
@@ -140,6 +172,7 @@ def begin_again(plant: Plant, j: int) -> None:
     out.pooled_odds = out.pooled_variance = 1.0
     out.noise, out.dof = plant.prior_sum / plant.prior_count, plant.prior_dof
     out.calm_low, out.calm_high, out.changed_at = math.inf, -math.inf, -math.inf
+    out.surprised_at = -math.inf
     out.weight = out.counts = 0.0
     plant.restless = 1.0
     _forget_errors(plant, j)

@@ -40,7 +40,7 @@ def write_estimate_to(plant: Plant, flat: Any, work: Any, detail: int) -> None:
         half = scale * compiled_quantile95(dof) if dof >= 1 else math.nan
         flat[j], flat[outputs + j] = pred, scale
         flat[2 * outputs + j], flat[3 * outputs + j] = pred - half, pred + half
-        flat[4 * outputs + j], flat[5 * outputs + j] = dof, out.measured - out.said
+        flat[4 * outputs + j], flat[5 * outputs + j] = out.dof, out.measured - out.said
         if detail > PREDICTION:
             write_parameters(out, plant, j, theta + j * n, std + j * n, cov + j * n * n, work, detail)
     _write_noise(plant, flat + 6 * outputs)

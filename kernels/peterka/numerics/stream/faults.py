@@ -33,6 +33,7 @@ from peterka.numerics.stream.plant import (
 CEILING = 16.0
 _WILD = 100.0  # spans of the output's range
 _PLAUSIBLE = 3.0
+_JUMP = 30.0**2
 _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
@@ -105,13 +106,27 @@ def _reconsider(plant: Plant) -> bool:
             continue
         out.trust = _ALARM_FADE * out.trust + (1.0 if real else -1.0)
         if real:
+            far = (out.suspect - out.expected) ** 2 > _JUMP * out.noise
+            jumped = far and spans_outside(plant, j, out.suspect) > 1
             accept(plant, j, out.suspect)
             plant.marks[slot(plant, 1, j)] = 0.0
             clear_doubt(plant, j)
+            out.surprised_at = out.rows
+            if jumped:
+                _take_jump(plant, j, 1, out.suspect - out.expected)
         else:
             out.alarm -= 0.5
             mark(plant, 1, j, IMPUTED)
     return True
+
+
+@kernel
+def _take_jump(plant: Plant, j: int, lag: int, size: float) -> None:
+    """y has moved to a new level. Rows that straddle the jump are not learned, and the constant takes it."""
+    out = part(plant.output, j)
+    declare_change(plant, j, True)
+    mark(plant, lag, j, HELD)
+    out.release = min(10 * size * size / out.noise, 1e50) if out.noise > 0 else 1e50
 
 
 @kernel
@@ -221,8 +236,9 @@ def _is_wild(plant: Plant, j: int) -> bool:
     if plant.wild[j] >= 3:
         plant.wild[j] = 0.0
         accept(plant, j, out.y)
-        out.alarm = max(out.alarm, _BELIEVED)
-        return False
+        _take_jump(plant, j, 0, out.y - plant.ring[slot(plant, 1, j)])
+        out.weight = out.counts = 0.0
+        return True
     raise_flag(plant, OUTLIER)
     _impute(plant, j)
     out.y = math.nan
@@ -274,7 +290,9 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
         _impute(plant, j)
     # One that follows another which it has borne out is the plant's, and counts in full.
-    out.weight = full if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else full * GATE / square
+    out.weight = full * min(
+        1.0, (_JUMP if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else GATE) / square
+    )
     if out.alarm > _CHANGED and full > 0 and out.sound == plant.terms:
         declare_change(plant, j, True)
         if out.innovation * out.recent[0] > 0 and out.innovation * out.recent[1] > 0:

@@ -104,6 +104,10 @@ class Output(Block):
     calm_low: Number  # the range of y since `calm_from` errors had been counted
     calm_high: Number
     calm_from: Number
+    usual_noise: Number  # the noise level over a long memory
+    unproven: Number  # 1 while `discount` is to act only on a coefficient that is evidently wrong
+    lively: Number  # 1 if y still covers a fair part of its range
+    surprised_at: Number  # `rows` at the last outlier that was borne out
     changed_at: Number
     patience: Number  # rows without a change, after which the next one is news
     unexcited: Number
@@ -182,6 +186,12 @@ def mark(plant: Plant, lag: int, channel: int, kind: float) -> None:
     plant.marks[slot(plant, lag, channel)] = kind
     plant.unsettled = plant.depth + 2
     plant.restless = 1.0
+
+
+@inline
+def channel_of(plant: Plant, term: int) -> int:
+    """The channel of a regressor of the first output; -1 for the constant."""
+    return plant.source[term] % plant.channels if term >= 0 and plant.is_lag[term] else -1
 
 
 @inline
