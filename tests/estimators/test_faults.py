@@ -72,6 +72,19 @@ def test_input_to_which_the_plant_did_not_respond(model, plant, start, count, va
     assert coefficient(est, "u[t-1]") == pytest.approx(plant.b[0], abs=0.05)
 
 
+def test_an_outage_of_the_input_does_not_cost_the_model(model, plant):
+    u, y = plant.simulate(1500)
+    u[1000:1400] = np.nan
+    assert rms(model().run(u, y).error[1410:]) < 1.2 * plant.noise
+
+
+@pytest.mark.parametrize("channels", [[0], [1], [0, 1]])
+def test_fault_codes_from_the_start(model, plant, channels):
+    log = np.array(plant.simulate(1200))
+    log[channels, :100] = -9999
+    assert rms(model().run(*log).error[-300:]) < 1.2 * plant.noise
+
+
 def test_large_input_to_which_the_plant_did_respond(model, plant):
     u, y = plant.simulate(1500, u=signs(1500) * np.where(np.arange(1500) < 1000, 1, 1000))
     trace = model().run(u, y)

@@ -15,6 +15,7 @@ from peterka.numerics.factor import VAST
 from peterka.numerics.stream.changes import PATIENCE
 from peterka.numerics.stream.channels import OPENING
 from peterka.numerics.stream.errors import ECHOES, MOST_LEVERAGE
+from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT
 
 MAX_LAG = 100_000
@@ -115,6 +116,7 @@ class Structure:
             "pooled_odds": 1.0,
             "pooled_variance": 1.0,
             "usual_noise": math.inf,
+            "input_patience": PATIENT_ROWS,
             "most_repeats": 15.0,
             "most_leverage": MOST_LEVERAGE,
             "patience": PATIENCE,

@@ -111,6 +111,26 @@ def try_wild_inputs(plant: Plant, refuted: bool) -> bool:
 
 
 @kernel
+def wake_up(plant: Plant) -> bool:
+    """If nothing at all had moved before this output did, the values so far may be codes for "off line".
+
+    They teach nothing in any case, so they are dropped. Returns whether they were.
+    """
+    moves, end = False, plant.first_input + plant.inputs
+    for channel in range(end if plant.dynamic else 0):
+        if plant.high[channel] > plant.low[channel]:
+            return False
+        if channel < plant.outputs and plant.seen[channel] > 1:
+            moves |= abs(part(plant.output, channel).y - plant.low[channel]) > 0
+    for channel in range(end if moves else 0):
+        if not plant.outputs <= channel < plant.first_input:
+            plant.low[channel], plant.high[channel], plant.seen[channel] = math.inf, -math.inf, 0.0
+            for lag in range(1, plant.depth + 1):
+                mark(plant, lag, channel, HELD)
+    return moves
+
+
+@kernel
 def screen_opening(plant: Plant) -> bool:
     """Note each channel's first values. Returns whether they turn out to have held a gross error."""
     spoilt = False

@@ -6,8 +6,16 @@ from peterka.flags import MISSING, OUTLIER, STARVED, STUCK, UNEXCITED, WARMUP
 from peterka.numerics.blocks import part
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.stream.changes import begin_again, declare_change
-from peterka.numerics.stream.channels import accept, is_valid, screen_opening, spans_outside, try_wild_inputs
+from peterka.numerics.stream.channels import (
+    accept,
+    is_valid,
+    screen_opening,
+    spans_outside,
+    try_wild_inputs,
+    wake_up,
+)
 from peterka.numerics.stream.lags import (
+    LONGEST_OUTAGE,
     PATIENT_ROWS,
     age_doubt,
     clear_doubt,
@@ -36,7 +44,7 @@ _PLAUSIBLE = 3.0
 _JUMP = 30.0**2
 _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
-_BELIEVED, _CHANGED = 2.5, 3.2  # the alarm after three outliers in a row, and after four
+_BELIEVED, _CHANGED = 2.5, 2.6  # three outliers in a row, none of them found to be a spike, make 2.71
 _STARVED_ROWS = 50
 _COARSE = 5.0  # repeats that would still be chance
 
@@ -57,6 +65,8 @@ def examine(plant: Plant, weight: float) -> None:
         for channel in range(plant.channels):
             plant.marks[slot(plant, plant.depth + 1, channel)] = 0.0
         plant.unsettled -= 1
+        for j in range(plant.outputs if plant.unsettled == 0 else 0):
+            part(plant.output, j).input_patience = LONGEST_OUTAGE
         plant.restless = 1.0
 
 
@@ -67,6 +77,8 @@ def _revise_lags(plant: Plant) -> bool:
     if screen_opening(plant):
         changed = True
         raise_flag(plant, OUTLIER)
+    if changed | wake_up(plant):
+        changed = True
         for j in range(plant.outputs):
             begin_again(plant, j)
     changed |= _reconsider(plant)
@@ -167,6 +179,8 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
     elif out.wanting <= PATIENT_ROWS or plant.unsettled <= 1:
         out.wanting = 0.0
     else:
+        if out.wanting > LONGEST_OUTAGE:
+            out.input_patience = PATIENT_ROWS
         out.wanting = PATIENT_ROWS + 1
     if not plant.guarded:
         accept(plant, j, out.y)

@@ -20,6 +20,7 @@ from peterka.numerics.stream.plant import (
 
 HUGE = 1e300
 PATIENT_ROWS = 20  # after so many incomplete rows, other channels' imputed values will do
+LONGEST_OUTAGE = 1000  # the same, for inputs that used to come with every row
 
 
 @kernel
@@ -72,8 +73,11 @@ def worst_mark(plant: Plant, j: int) -> float:
     for i in range(plant.terms - 1, -1, -1):
         source = plant.source[j * plant.stride + i]
         kind = plant.marks[(plant.head + source) & plant.mask] * plant.is_lag[i]
-        patient = out.wanting <= PATIENT_ROWS or not plant.dynamic
-        if kind and (patient or source % plant.channels == j) and relies_on(out, plant, i):
+        if not kind:
+            continue
+        channel = source % plant.channels
+        patient = out.wanting <= (PATIENT_ROWS if channel < plant.first_input else out.input_patience)
+        if (patient or channel == j or not plant.dynamic) and relies_on(out, plant, i):
             out.sound, worst = i, max(worst, kind)
     return worst
 

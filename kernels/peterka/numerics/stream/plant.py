@@ -88,6 +88,7 @@ class Output(Block):
     # Missing values.
     unseen: Number  # rows since y was last measured
     wanting: Number  # measured rows in a row that lacked a regressor
+    input_patience: Number  # such rows after which a held input will do
     overflows: Number
     # Fading sums over standardised errors z.
     centre: Cells  # the recent mean of x
