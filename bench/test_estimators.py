@@ -70,7 +70,7 @@ def test_arx_step(race):
 def test_regression_update(race):
     (x, y), update = lagged(U, Y, 4, 3), Regression(8).update
     samples = list(zip(x, y.tolist(), strict=True))
-    ours = lambda: [update(row, value) for row, value in samples], len(samples)  # noqa: E731
+    ours = lambda: [update(row, value) for row, value in samples], len(samples)
     race("Regression.update, 8 parameters", ours, python_peers())
 
 

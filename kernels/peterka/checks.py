@@ -67,7 +67,7 @@ def _as_floats(name: str, values: Any) -> Array:
         if hasattr(values, "isna"):
             values = values.to_numpy(dtype=np.float64, na_value=np.nan)
         elif isinstance(values, np.ma.MaskedArray):
-            values = values.astype(np.float64).filled(np.nan)
+            values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         if array.dtype.kind not in "fiubO":
             raise TypeError(f"found values of type {array.dtype}")
@@ -124,6 +124,15 @@ def sample_weight(weight: Any) -> float:
     return 1.0 if weight is None else number("weight", weight)
 
 
+def _seconds(t: Any) -> Any:
+    """Date-times as Unix time, and durations as their length."""
+    kind = getattr(getattr(t, "dtype", None), "kind", "")
+    if kind not in ("M", "m"):
+        return t
+    times = np.asarray(t, f"{kind}8[ns]")
+    return np.where(np.isnat(times), np.nan, times.view(np.int64) / 1e9)
+
+
 def _column(name: str, values: Any, count: int) -> Array:
     column = floats(name, values)
     if column.shape not in ((), (count,)) or np.count_nonzero(np.isnan(column)):
@@ -148,7 +157,7 @@ class Rows(NamedTuple):
         weights = none if weight is None else _column("weight", weight, count)
         if weights.size and weights.min() < 0:
             raise ValueError("weight must not be negative")
-        stamps = none if t is None else _column("t", t, count)
+        stamps = none if t is None else _column("t", _seconds(t), count)
         return cls(u, y, stamps, weights, none if learn is True else _column("learn", learn, count))
 
     def part(self, which: slice) -> "Rows":

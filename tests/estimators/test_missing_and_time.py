@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -78,6 +79,13 @@ def test_jitter_and_a_fast_clock_are_no_gaps(model, sample_time, seed):
     est = model(sample_time=sample_time)
     assert not flagged(est.run(*P.simulate(2000), t=t), Flag.GAP | Flag.LATE).size
     assert est.sample_time == pytest.approx(0.5, rel=0.05)
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/Prague"])
+def test_date_times_are_stamps(zone):
+    t, est = pd.date_range("2026-03-29", periods=100, freq="5min", tz=zone).delete(60), ARX()
+    assert flagged(est.run(*P.simulate(99), t=t), Flag.GAP).tolist() == [60]
+    assert est.sample_time == 300
 
 
 def test_repeated_and_late_stamps_are_not_learned(model):

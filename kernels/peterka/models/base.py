@@ -51,7 +51,7 @@ class Estimator(ABC):
             build(self, *args, **kwargs)
             self.arguments = copy.deepcopy(dict(zip(positional, args, strict=False)) | kwargs)
 
-        cls.__init__ = recording  # type: ignore[method-assign]
+        cls.__init__ = recording  # type: ignore[assignment, method-assign]
 
     # What a model implements.
 

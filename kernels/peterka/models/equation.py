@@ -72,7 +72,7 @@ class Equation:
     @cached_property
     def names(self) -> tuple[str, ...]:
         def name(term: Term) -> str:
-            channel = {"y": self.outputs, "u": self.inputs}.get(term.kind, [term.kind])[term.index]
+            channel = {"y": self.outputs, "u": self.inputs}.get(term.kind, [term.kind])[term.channel]
             return lag_name(channel, term.lag) if self.dynamic and term != CONSTANT else channel
 
         return tuple(map(name, self.parameters))
@@ -83,7 +83,7 @@ class Equation:
 
         def rank(place: int) -> tuple[int, int]:
             term = self.parameters[place]
-            order = term.lag - self.delay[term.index] + 1 if term.kind == "u" else term.lag
+            order = term.lag - self.delay[term.channel] + 1 if term.kind == "u" else term.lag
             return term.kind in "ev", order
 
         return sorted(range(len(self.parameters)), key=rank)
@@ -117,7 +117,8 @@ class Equation:
                     found[self.in_samples(term._replace(lag=lag)), pivots] += scale  # type: ignore[assignment]
 
         f, c, d = polynomial("w", -1), polynomial("e", 1), polynomial("v", -1)
-        difference: list[Monomial] = [(1.0, 0, ()), (-1.0, 1, ())][: 1 + self.incremental]
+        change: list[Monomial] = [(1.0, 0, ()), (-1.0, 1, ())]
+        difference = change if self.incremental else change[:1]
         for k, term in enumerate(self.pivots):
             if term.kind in "1yu":
                 add(term, 1, (k,), *{"1": [], "y": [difference, f, d], "u": [difference, d]}[term.kind])

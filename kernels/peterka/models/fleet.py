@@ -282,11 +282,11 @@ class Fleet(Estimator):
     theta, theta_std, cov, noise_cov = ARX.theta, ARX.theta_std, ARX.cov, ARX.noise_cov
 
     @property
-    def excited(self) -> Array:
+    def excited(self) -> np.ndarray:
         plan = self._design.plan
         pivots = self._slab[:, plan.places("output.excited")].reshape(self._width, len(self._own[1]), -1)
         shown = pivots[: self.members, :, np.argsort(plan.given["output"][0].given["shown"])]
-        return self._without_output_axis("theta", shown > 0, 0) & ~np.isnan(self.theta)
+        return (self._without_output_axis("theta", shown, 0) > 0) & ~np.isnan(self._value("theta"))
 
     def details(self) -> dict[str, Any]:
         return {"names": self.names, "excited": self.excited.reshape(len(self.outputs), -1).tolist()}

@@ -87,7 +87,7 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
     )
     place = {term: i for i, term in enumerate(equation.terms)}
     speaks_for = {"w": "y", "v": "y"}
-    fields = structure.output_fields() | {
+    fields: dict[str, Any] = structure.output_fields() | {
         **memory_fields(n, lanes),
         "has_constant": equation.constant,
         "drifting": options.drifting,

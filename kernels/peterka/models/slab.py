@@ -19,7 +19,8 @@ class SavedFields:
         self._by_lane: dict[tuple[str, ...], np.ndarray] = {}
         self._first = plan.slab()[0]
         self._where: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        places, counts, start = [], [], 0
+        places, start = [], 0
+        counts: list[int] = []
         for name, own, kind in plan.named():
             if name != "head":
                 self._where[name] = slice(start, start + own.size), own.shape

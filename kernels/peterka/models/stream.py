@@ -261,7 +261,7 @@ class StreamModel(Estimator):
         """For each parameter, whether recent data tell about it. The others are being held."""
         return self._per_output(self._excited())
 
-    def _excited(self) -> Array:
+    def _excited(self) -> np.ndarray:
         plan = self._design.plan.given["output"][0]
         excited = np.empty((len(self.outputs), len(self._names)), bool)
         excited[:, plan.given["shown"]] = self._field("output.excited") > 0

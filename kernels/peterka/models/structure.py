@@ -28,7 +28,7 @@ class Term(NamedTuple):
     """One regressor: a lag of an output (y), of an input (u), of the output's own error (e), or 1."""
 
     kind: str
-    index: int = 0
+    channel: int = 0
     lag: int = 0
 
 
@@ -97,7 +97,7 @@ class Structure:
         first = {"1": 0, "y": 0, "e": outputs, "u": channels - len(self.inputs)}
         table = np.zeros((outputs, whole_chunks(len(self.terms))), np.int64)
         table[:, : len(self.terms)] = [
-            term.lag * channels + first[term.kind] + term.index for term in self.terms
+            term.lag * channels + first[term.kind] + term.channel for term in self.terms
         ]
         table[:, [i for i, term in enumerate(self.terms) if term.kind == "e"]] += np.arange(outputs)[:, None]
         return table

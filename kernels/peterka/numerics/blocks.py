@@ -80,7 +80,7 @@ def _fields(block: type) -> dict[str, _Field]:
     return found
 
 
-def address_of(array: np.ndarray) -> int:
+def address_of(array: Any) -> int:
     """Of a C-ordered array; 0 for an empty one."""
     if array.flags.writeable and array.size:
         return addressof(c_char.from_buffer(array))  # a third of the time of `ctypes.data`

@@ -12,7 +12,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, in_lane, smaller, some, where
 from peterka.numerics.learners.memory import Memory, capped_weight, cut, keep_share, remember
 from peterka.numerics.stream.lags import PATIENT_ROWS
-from peterka.numerics.stream.plant import ABSENT, Output, Plant
+from peterka.numerics.stream.plant import ABSENT, Output, Plant, slot
 
 ZERO, ONE = 0, 1  # the first places in the pool
 LEAST_ROWS = 8  # from which a lane's noise level is known
@@ -140,7 +140,7 @@ def _find_blind(bank: Bank) -> None:
 
 
 @kernel
-def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: float) -> Any:
+def complete_lanes(bank: Bank, out: AutoOutput, plant: Plant, picks: Any, order: Any, strict: float) -> Any:
     """The lanes whose regressors are measurements, up to the order `strict`.
 
     For older lags a stand-in will do, and so it will for another channel that is missing too often.
@@ -152,7 +152,11 @@ def complete_lanes(bank: Bank, out: AutoOutput, picks: Any, order: Any, strict: 
         is_own = gather(out.is_own, 0, picks + i * LANES, _ALL) > 0
         own, other = own | (lacks & is_own), other | (lacks & ~is_own)
     bank.wanting = where(other, bank.wanting + 1, 0.0)
-    return ~own & (~other | (bank.wanting > PATIENT_ROWS + out.max_delay))
+    patience = float(PATIENT_ROWS)
+    for channel in range(plant.first_input, plant.first_input + plant.inputs):
+        if plant.marks[slot(plant, 1, channel)] + plant.marks[slot(plant, out.max_delay, channel)] > 0:
+            patience = out.input_patience
+    return ~own & (~other | (bank.wanting > patience + out.max_delay))
 
 
 @inline

@@ -88,7 +88,7 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
     if marked:
         fill_marks(out, plant, j)
         weight = where(
-            complete_lanes(out.members, out, out.picks, out.order, strict_order(out)), out.weight, 0.0
+            complete_lanes(out.members, out, plant, out.picks, out.order, strict_order(out)), out.weight, 0.0
         )
         # An ARX lane goes on at once: it may be all that can learn between outages.
         oldest = out.reach.chunk[(out.members.factor.n - 1) * LANES]
@@ -103,7 +103,7 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
         if marked:
-            weight = where(complete_lanes(scan, out, picks, out.scan_order, 1.0), out.weight, 0.0)
+            weight = where(complete_lanes(scan, out, plant, picks, out.scan_order, 1.0), out.weight, 0.0)
         reduce_row(scan, out.pool, picks)
         learn_lanes(scan, out, plant, weight, SCAN_FORGETTING)
 

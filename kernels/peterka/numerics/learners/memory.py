@@ -32,7 +32,7 @@ KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _NOVEL, _SIGNIFICANT = 30.0, 4.0
-LEVEL_RATE, _LEVEL_RATES = 0.02, (0.02, 1.0)
+LEVEL_RATE, _LEVEL_RATES = 0.05, (0.05, 1.0)
 
 
 class Memory(Block):
@@ -176,7 +176,7 @@ def _review_excitation(out: FactorOutput, plant: Plant) -> None:
 
 
 @inline
-def hold_idle_pivots(memory: Memory, guarded: bool) -> Any:
+def hold_idle_pivots(memory: Memory, guarded: int) -> Any:
     """A pivot that the recent rows barely move forgets nothing, so its variance cannot wind up."""
     f, idle = memory.factor, False
     for i in range(0, f.n, f.p.width):

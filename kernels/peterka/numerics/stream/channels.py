@@ -120,7 +120,7 @@ def wake_up(plant: Plant) -> bool:
     for channel in range(end if plant.dynamic else 0):
         if plant.high[channel] > plant.low[channel]:
             return False
-        if channel < plant.outputs and plant.seen[channel] > 1:
+        if channel < plant.outputs and plant.seen[channel] > OPENING // 4:
             moves |= abs(part(plant.output, channel).y - plant.low[channel]) > 0
     for channel in range(end if moves else 0):
         if not plant.outputs <= channel < plant.first_input:

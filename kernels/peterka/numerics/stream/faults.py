@@ -98,7 +98,7 @@ def _on_trial(out: Output) -> bool:
 
 @kernel
 def _reconsider(plant: Plant) -> bool:
-    """Keep at lag 1 the last row's outliers, or their predictions: whichever explain the new outputs better."""
+    """Keep at lag 1 the last row's outliers or their predictions, whichever explain the new y better."""
     any_on_trial = one_of_many = False
     nearer = 0.0  # decides where the lags make no difference to the prediction
     for j in range(plant.outputs):
@@ -309,7 +309,7 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     )
     if out.alarm > _CHANGED and full > 0 and out.sound == plant.terms:
         declare_change(plant, j, True)
-        if out.innovation * out.recent[0] > 0 and out.innovation * out.recent[1] > 0:
+        if out.innovation * out.recent[0] > 0:
             out.weight, out.release = full, min(10 * out.innovation**2 / max(out.noise, 1e-300), 1e60)
 
 
