@@ -112,7 +112,7 @@ class Interfaces:
         return least(lambda: self._flood(self._samples(rows)) / rows)
 
     def wire_block(self):
-        rows = min(self._subject.rows, 1000)
+        rows = min(self._subject.rows, 1000, 100_000 // len(self._estimator.outputs))
         blocks = max(self._subject.rows // rows, 2)
         return least(lambda: self._flood([self._block(rows) for _ in range(blocks)]) / rows / blocks)
 
@@ -153,7 +153,7 @@ class Interfaces:
     @cached_property
     def _messages(self):
         """How many a round takes. The daemon's stream settles first."""
-        self._flood([self._block(SETTLING)])
+        self._flood([self._block(100) for _ in range(SETTLING // 100)])
         return int(np.clip(200_000 // self._estimator.estimate().size, 5, min(self._subject.rows, 1000)))
 
     def _flood(self, payloads):

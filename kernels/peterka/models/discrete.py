@@ -10,7 +10,7 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
-from peterka.models.base import Layout, State, prediction_layout
+from peterka.models.base import Layout, State, places, prediction_layout
 from peterka.models.categorical import (
     MAX_CELLS,
     Categorical,
@@ -246,6 +246,13 @@ class Discrete(Categorical):
         dirichlet.estimate.call(self._plan, self._slab, self._estimate)
         self._band[:] = beta_quantile()(self._band[0], self._band[1], _TAILS)
         return self._estimate
+
+    def _value(self, key: str, covariance: bool = False) -> Array:
+        """For pred_std, dof and error, which need no quantile."""
+        size = len(self._pred)
+        values = np.empty(6 * size)
+        dirichlet.estimate.call(self._plan, self._slab, values)
+        return values[places(prediction_layout(size))[key][0]]
 
     def describe(self) -> dict[str, Any]:
         return {**self.details(), **self.values(), **self._posterior(), "counts": self.counts}
