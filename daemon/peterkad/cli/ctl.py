@@ -1,6 +1,7 @@
 """`peterka ctl`."""
 
 import json
+import math
 from typing import Annotated, Any
 
 from typer import Argument, Option
@@ -55,7 +56,7 @@ def ctl(
         raise ServiceError(str(error)) from None
     except (ValueError, OverflowError) as error:
         raise UserError(str(error)) from None
-    lines = (f"  {json.dumps(key)}: {json.dumps(value, default=_floats)}" for key, value in reply.items())
+    lines = (f"  {json.dumps(key)}: {json.dumps(_plain(value))}" for key, value in reply.items())
     print("{\n" + ",\n".join(lines) + "\n}")
 
 
@@ -66,5 +67,12 @@ def _parsed(key: str, text: str) -> Any:
         raise UserError(f"--{key} takes JSON, such as 1.5 or [1, 2], not {text[:60]!r}") from None
 
 
-def _floats(packed: bytes) -> list[float | None]:
-    return [value if value == value else None for value in memoryview(packed).cast("d")]
+def _plain(value: Any) -> Any:
+    """JSON has no bins, NaN or infinity, and strict readers refuse Python's spelling of the last two."""
+    if isinstance(value, bytes):
+        value = memoryview(value).cast("d").tolist()
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value
