@@ -70,7 +70,8 @@ def _as_floats(name: str, values: Any) -> Array:
             values = np.ma.filled(values.astype(np.float64), np.nan)
         array = np.asarray(values)
         if array.dtype.kind not in "fiubO":
-            raise TypeError(f"found values of type {array.dtype}")
+            found = "text" if array.dtype.kind in "US" else f"values of type {array.dtype}"
+            raise TypeError(f"found {found}")
         return np.asarray(array, dtype=np.float64, order="C")
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must hold numbers: {error}") from None

@@ -27,8 +27,14 @@ class Flag(IntFlag):
 # The flags that are news to an operator, each with the reason that its event gives.
 REASONS = {
     CHANGE: "the plant has changed, so older data now count for little",
-    LATE: "the stamp is repeated or older than the last one, so the sample was not learned",
-    STARVED: "no row is complete: each lacks the output or one of its lags; lower the order or use Auto",
+    LATE: (
+        "the stamp is repeated or older than the last one, so the sample was not learned; "
+        "max_lateness lets a later message complete a row"
+    ),
+    STARVED: (
+        "no row is complete: each lacks the output or one of its lags; lower the order or use Auto, "
+        "or ARX with na = 0 where no two neighbouring outputs are measured"
+    ),
 }
 
 

@@ -40,7 +40,7 @@ def nested(depth):
         ({"t": 99, "u": [1, 2], "y": 1}, "u must have 1 value"),
         ({"t": 99, "u": 1, "y": math.inf}, "y holds inf"),
         ({"t": 99, "u": 1e300, "y": 1}, "u holds 1e+300"),
-        ({"t": 99, "u": 1, "y": "3.5"}, "y must hold numbers"),
+        ({"t": 99, "u": 1, "y": "3.5"}, "y must hold numbers: found text"),
         ({"t": 99, "u": {"valve": 1}, "y": 1}, "no channel 'valve'"),
         ({"t": 99, "u": 1, "y": [[1]]}, "y[0]"),
         ({"t": 99, "u": 1, "y": 1, "weight": -1}, "weight"),

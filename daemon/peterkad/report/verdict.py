@@ -20,8 +20,14 @@ _FLAG_NOTES = {
     "stuck": "An output was stuck in {rows}.",
     "unexcited": "The inputs moved too little to tell all parameters apart in {rows}.",
     "gap": "Samples were lost before {rows}.",
-    "late": "Nothing was learned from {rows} whose stamp was repeated or out of order.",
-    "starved": "Missing values left nothing to learn from in {rows}; lower the order.",
+    "late": (
+        "Nothing was learned from {rows} whose stamp was repeated or out of order. "
+        "If rows with one stamp belong together, set max_lateness in a config."
+    ),
+    "starved": (
+        "Missing values left nothing to learn from in {rows}. "
+        "Lower the order; where no two neighbouring outputs are measured, use arx with na = 0."
+    ),
 }
 
 
@@ -34,7 +40,7 @@ def judge(scores: Scores, k: int) -> Verdict:
     """The verdict on output `k`."""
     count, skill, coverage = scores.scored[k], scores.skill[k], scores.coverage[k]
     if count < _FEWEST:
-        return Verdict("unknown", f"Only {count:.0f} rows could be scored, which is too few to judge.")
+        return Verdict("unknown", f"Only {_rows(count)} could be scored, which is too few to judge.")
     if np.isnan(skill):
         return Verdict("unknown", "The output hardly ever changes, so there is nothing to predict.")
     grade = "good" if skill >= 0.1 else "fair" if skill > -0.05 else "poor"
@@ -42,7 +48,8 @@ def judge(scores: Scores, k: int) -> Verdict:
     text = f"Its errors are {size if abs(skill) >= 0.02 else 'much like'} those of repeating the last value."
     doubts = 0
     if not np.isnan(coverage):
-        off = abs(coverage - 0.95) > 0.03 + 2 * np.sqrt(0.05 * 0.95 / count)
+        chance = 2 * np.sqrt(0.05 * 0.95 / count), 2 * np.sqrt(0.02 * 0.98 / count)
+        off = not 0.92 - chance[0] <= coverage <= 0.98 + chance[1]
         fit = "which is about right" if not off else f"so it is too {'narrow' if coverage < 0.95 else 'wide'}"
         text += f" The 95% interval held {coverage:.1%} of the values, {fit}."
         doubts += off and coverage < 0.95
@@ -55,7 +62,7 @@ def judge(scores: Scores, k: int) -> Verdict:
 def notes(scores: Scores, estimator: Estimator) -> list[str]:
     """What else the reader should know."""
     model = estimator.describe()
-    counts = {word: f"{n:,} row{'s' * (n > 1)}" for word, n in scores.flag_counts.items()}
+    counts = {word: _rows(n) for word, n in scores.flag_counts.items()}
     found = [note.format(rows=counts[word]) for word, note in _FLAG_NOTES.items() if word in counts]
     if unknown := [name for name, value, _ in parameter_rows(estimator) if np.isnan(value)]:
         listed = ", ".join(unknown[:4]) + ", …" * (len(unknown) > 4)
@@ -67,7 +74,7 @@ def notes(scores: Scores, estimator: Estimator) -> list[str]:
 
 def in_words(scores: Scores, estimator: Estimator) -> str:
     """What `replay` prints."""
-    lines = [f"{scores.rows:,} rows"]
+    lines = [_rows(scores.rows)]
     for k, name in enumerate(scores.outputs[:_MOST_PRINTED]):
         verdict = judge(scores, k)
         lines.append(f"{name}: {verdict.grade}. RMS error {figure_text(scores.rms[k], 3)}. {verdict.text}")
@@ -95,6 +102,10 @@ def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> s
     return "\n".join(
         [f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
     )
+
+
+def _rows(count: float) -> str:
+    return f"{count:,.0f} row{'s' * int(count != 1)}"
 
 
 def _toml(value: Any) -> str:
