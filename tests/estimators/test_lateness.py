@@ -63,3 +63,20 @@ def test_a_damaged_settled_state_is_refused_and_changes_nothing():
     with pytest.raises(ValueError, match="damaged"):
         est.set_state(state)
     assert_array_equal(est.estimate(), before)
+
+
+@pytest.mark.parametrize("y_first", [False, True])
+@pytest.mark.parametrize("cut", [0, 101])
+def test_both_parts_of_a_row_have_the_interval_of_the_whole_row(y_first, cut):
+    rng = np.random.default_rng(3)
+    t, u, y = np.arange(100.0), rng.choice([-1.0, 1.0], 100), rng.normal(0, 0.1, 100)
+    for k in range(1, 100):
+        y[k] += 0.8 * y[k - 1] + 0.5 * u[k - 1]
+    whole = ARX(na=1, nb=1, sample_time=1).run(u, y, t=t)
+    parts = np.full((200, 3), np.nan)
+    parts[y_first::2, 0], parts[1 - y_first :: 2, 1], parts[:, 2] = u, y, t.repeat(2)
+    est = ARX(na=1, nb=1, sample_time=1, max_lateness=2)
+    traces = [est.run(part[:, 0], part[:, 1], t=part[:, 2]) for part in np.split(parts, [cut]) if len(part)]
+    for name in ("pred", "lo", "hi"):
+        found = np.concatenate([getattr(trace, name) for trace in traces])
+        assert_allclose(found[40:], getattr(whole, name).repeat(2)[40:], atol=1e-9)

@@ -89,7 +89,12 @@ class Backlog:
         now = estimator.values(bool(keep))
         kept = {name: np.empty((len(rows.y), *now[name].shape)) for name in keep}
         for k, (u, y, t) in enumerate(zip(rows.u, rows.y, rows.t.tolist(), strict=True)):
-            pred_std[k], dof[k], expected = now["pred_std"], now["dof"], now["pred"]
+            # A further part of the newest row is judged by what was expected before its first part.
+            if not self._rows or t != self._rows[-1][_T]:
+                ahead = _expectation(now)
+            elif k == 0 or t != rows.t[k - 1]:
+                ahead = self._before_newest(estimator)
+            expected, pred_std[k], dof[k] = ahead
             weight = rows.weight.item(k) if rows.weight.size else 1.0
             self.take(estimator, u, y, t, weight, not rows.learn.size or bool(rows.learn[k]))
             now, flags[k] = estimator.values(bool(keep)), estimator.flag_bits
@@ -98,6 +103,14 @@ class Backlog:
             for name in keep:
                 kept[name][k] = now[name]
         return Trace(pred, pred_std, dof, rows.y, flags, kept)
+
+    def _before_newest(self, estimator: "Estimator") -> Array:
+        present = estimator._snapshot()
+        estimator._return_to(self._settled)
+        self._feed_all(estimator, self._rows[:-1])
+        ahead = _expectation(estimator.values(False))
+        estimator._return_to(present)
+        return ahead
 
     def _expire(self) -> None:
         """Judged by the row before the newest, so that one wild stamp closes no row."""
@@ -194,6 +207,10 @@ class Backlog:
     def fits(name: str, saved: np.ndarray, own: np.ndarray) -> bool:
         """The waiting rows are the one part of a state whose length varies."""
         return name == _ROWS and saved.shape[1:] == own.shape[1:]
+
+
+def _expectation(values: dict[str, Any]) -> Array:
+    return np.array(np.broadcast_arrays(values["pred"], values["pred_std"], values["dof"]))
 
 
 def _joined(first: Trace, second: Trace) -> Trace:
