@@ -9,7 +9,7 @@ demo: .venv/has-base
 	$(BIN)/peterka demo
 
 test: .venv/has-test
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --timeout 240 $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

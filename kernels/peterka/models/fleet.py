@@ -84,7 +84,7 @@ class Fleet(Estimator):
         self._u, self._y, self._pred = (np.zeros((len(self._own[k]), self._width)) for k in (0, 1, 1))
         self._flags = np.empty(self._width, np.uint16)
         arrays = self._u, self._y, *[_NONE] * 3, self._pred, _NONE, _NONE, self._flags, _NONE
-        self._job = np.array([0, 0, 0, 0, len(slab), 0, *map(address_of, arrays)])  # type: ignore[arg-type]
+        self._job = np.array([0, 0, 0, 0, len(slab), 0, *map(address_of, arrays)])
         self._job_address = address_of(self._job)
         self._ask_now(REFRESH)
 

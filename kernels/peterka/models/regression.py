@@ -53,7 +53,7 @@ class Regression(StreamModel):
         return self.step(x, y, t, weight, learn)
 
     def predict(self, x: Any) -> Any:
-        """The y expected at x, or at each row of a table. For one x, `pred_std` and `interval` then speak of it."""
+        """The y expected at x, or at each row of a table. `pred_std` and `interval` speak of the last."""
         if np.ndim(x) < 2 and (len(self.inputs) > 1 or np.size(x) == 1):
             return super().apply(x)
         return np.array([self.predict(row) for row in checks.many_rows("x", x, self.inputs)])

@@ -11,7 +11,7 @@ from peterka.numerics.stream.channels import OPENING
 
 
 class SavedFields:
-    """Slabs may have a first axis, of groups of lanes. Lags are saved newest first, wherever the ring stood."""
+    """A slab may have a first axis, of groups. Lags are saved newest first, wherever the ring stood."""
 
     def __init__(self, plan: Plan) -> None:
         self._lanes, self._mask = plan.lanes, plan.given["mask"]
