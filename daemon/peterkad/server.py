@@ -95,7 +95,7 @@ class Server:
         daemon, limits = self.settings.daemon, self.settings.limits
         # A queue is counted in messages, so large estimates get a shorter one.
         largest = max((recipe.estimate_bytes() for recipe in self.engine.recipes.values()), default=1)
-        queue = min(limits.send_queue, max(100, _SEND_QUEUE_BYTES // largest))
+        queue = min(limits.send_queue, max(1000, _SEND_QUEUE_BYTES // largest))
         limits = msgspec.structs.replace(limits, send_queue=queue)
         cleanup.callback(self.context.term)
         sockets = {}

@@ -61,6 +61,12 @@ def test_learned_c_stays_stable(seed):
 
 
 @SEEDS
+def test_orders_that_are_too_high_do_no_harm(seed):
+    trace = ARMAX(2, 2, 1).run(*P.simulate(30_000, seed))
+    assert rms(trace.error[100:]) < 0.102 and np.abs(trace.error[100:]).max() < 0.6
+
+
+@SEEDS
 def test_arma(seed):
     est = ARMAX(2, nc=1, inputs=0)
     est.run(None, lfilter([1, 0.5], [1, -1.2, 0.6], noise(6000, seed)))

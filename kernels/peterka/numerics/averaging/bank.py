@@ -139,6 +139,14 @@ def _find_blind(bank: Bank) -> None:
             lane(bank, k).blind = new_direction(lane(f, k), lane_cells(bank.x, k)) + 1
 
 
+@inline
+def lacks_input(out: AutoOutput, plant: Plant) -> bool:
+    for channel in range(plant.first_input, plant.first_input + plant.inputs):
+        if plant.marks[slot(plant, 1, channel)] + plant.marks[slot(plant, out.max_delay, channel)] > 0:
+            return True
+    return False
+
+
 @kernel
 def complete_lanes(bank: Bank, out: AutoOutput, plant: Plant, picks: Any, order: Any, strict: float) -> Any:
     """The lanes whose regressors are measurements, up to the order `strict`.
@@ -152,10 +160,7 @@ def complete_lanes(bank: Bank, out: AutoOutput, plant: Plant, picks: Any, order:
         is_own = gather(out.is_own, 0, picks + i * LANES, _ALL) > 0
         own, other = own | (lacks & is_own), other | (lacks & ~is_own)
     bank.wanting = where(other, bank.wanting + 1, 0.0)
-    patience = float(PATIENT_ROWS)
-    for channel in range(plant.first_input, plant.first_input + plant.inputs):
-        if plant.marks[slot(plant, 1, channel)] + plant.marks[slot(plant, out.max_delay, channel)] > 0:
-            patience = out.input_patience
+    patience = out.input_patience if lacks_input(out, plant) else float(PATIENT_ROWS)
     return ~own & (~other | (bank.wanting > patience + out.max_delay))
 
 

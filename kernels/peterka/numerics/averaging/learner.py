@@ -11,6 +11,7 @@ from peterka.numerics.averaging.bank import (
     fill_marks,
     fill_pool,
     find_terms,
+    lacks_input,
     learn_lanes,
     reduce_row,
     rescale_lane,
@@ -28,9 +29,11 @@ from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, in_lane, where
 from peterka.numerics.learners.memory import (
+    JUDGED_AFTER,
     credible_prediction,
     hold_idle_pivots,
 )
+from peterka.numerics.stream.lags import LONGEST_OUTAGE
 from peterka.numerics.stream.plant import (
     Plant,
     discount,
@@ -93,7 +96,9 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
         # An ARX lane goes on at once: it may be all that can learn between outages.
         oldest = out.reach.chunk[(out.members.factor.n - 1) * LANES]
         weight = where((oldest > out.fresh) & (out.delayed.chunk[0] == 0), 0.0, weight)
-    if out.innovation == out.innovation and out.fresh >= shown_reach(out):
+    # An outage of an input says nothing against the members that use it.
+    outage = marked and out.counts == 0 and out.input_patience == LONGEST_OUTAGE and lacks_input(out, plant)
+    if out.innovation == out.innovation and out.fresh >= shown_reach(out) and not outage:
         score(out, plant.ring[slot(plant, 1, j)])
     if out.counts > 0:
         count_misses(out)
@@ -136,7 +141,7 @@ def _review(out: AutoOutput, plant: AutoPlant) -> None:
         # The first errors came from members that knew little, and would widen the intervals for long.
         out.noise_count = min(out.noise_count, bank.residuals)
         out.noise, out.noise_sum = level, level * out.noise_count
-    out.unexcited = idle and out.rows > 0 and bank.samples > 1
+    out.unexcited = idle and out.rows > JUDGED_AFTER and bank.samples > 1
 
 
 @kernel

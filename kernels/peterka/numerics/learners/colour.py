@@ -5,15 +5,17 @@ sample and on the unit circle too (Peterka 1981, section 6). With C learned, the
 estimate and the filtered row is the prediction's gradient: the recursive prediction-error method.
 """
 
+import math
 from typing import Any
 
-from peterka.numerics.factor import Factor, move_mean, solve
+from peterka.numerics.factor import Factor, add_row, move_mean, solve
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import fma
 from peterka.numerics.learners.options import GeneralOutput
 
 _RADIUS = 0.998  # learned roots stay within it
-_SETTLING_ROWS = 50.0
+_SETTLING_ROWS, _EARLY_ROWS = 50.0, 500
+_LEAN_ROWS, _USUAL_C = 8, 0.3
 
 
 @kernel
@@ -51,6 +53,23 @@ def remember_row(out: GeneralOutput, kept: bool, precision: float) -> None:
             out.past_taps[i] = out.past_taps[i - order] if i >= order else out.taps[i]
         for k in range(order - 1, -1, -1):
             out.past_precision[k] = out.past_precision[k - 1] if k else precision
+
+
+@kernel
+def lean_towards_white(out: GeneralOutput, forgetting: float) -> None:
+    """Keep up a weak prior that C is 1, making good what is forgotten of it.
+
+    Where the orders are too high, A, B and C share a factor on which no data bear, and it would wander.
+    """
+    if out.rows % _LEAN_ROWS or not out.noise > 0:
+        return
+    for i in range(out.factor.n if out.rows < _EARLY_ROWS else 0):
+        out.least[i] = math.inf  # early gradients swing wildly, which is no excitation to hold on to
+    share = 1.0 if out.rows == _LEAN_ROWS else 1.0 - forgetting**_LEAN_ROWS
+    for k in range(out.polynomials[0] if share > 0 else 0):
+        for i in range(out.row_length):
+            out.work[i] = i == out.polynomials[1 + k]
+        add_row(out.factor, out.work, 0.0, share * out.noise / _USUAL_C**2)
 
 
 @kernel
@@ -100,4 +119,4 @@ def learned_taps(out: GeneralOutput) -> None:
 @inline
 def early_forgetting(out: GeneralOutput) -> float:
     """Rows whose gradients came from early estimates should fade: the k-th counts about as k²."""
-    return 1.0 - 2.0 / (out.rows + _SETTLING_ROWS) if out.rows < 500 else 1.0
+    return 1.0 - 2.0 / (out.rows + _SETTLING_ROWS) if out.rows < _EARLY_ROWS else 1.0

@@ -10,6 +10,7 @@ from peterka.numerics.lanes import fma
 from peterka.numerics.learners.colour import (
     early_forgetting,
     filter_row,
+    lean_towards_white,
     learned_taps,
     next_known_taps,
     remember_row,
@@ -154,6 +155,8 @@ def _learn_row(out: GeneralOutput, plant: Plant, row: Any, weight: float) -> Non
         out.square = error * error / (1 / out.given_weight + out.spread_now - 1 + leverage)
         if blind and error != 0:
             out.level = min(out.innovation**2, 1e200) if abs(out.innovation) > 1e-100 else out.level
+    if out.nonlinear and plant.guarded and out.counts and not out.window:
+        lean_towards_white(out, forgetting)
     if out.window:
         slide(out, plant, row, weight, 0.0 if blind else square)
 

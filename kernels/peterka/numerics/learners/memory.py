@@ -28,11 +28,12 @@ from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
 from peterka.numerics.stream.plant import Output, Plant, channel_of, review
 
 _FAR_LARGER = 100.0**2
+JUDGED_AFTER = 40  # rows; before, the excitation is too rough to flag
 KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 _IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _NOVEL, _SIGNIFICANT = 30.0, 4.0
-LEVEL_RATE, _LEVEL_RATES = 0.05, (0.05, 1.0)
+LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
 
 class Memory(Block):
@@ -120,7 +121,7 @@ def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forget
     """Learn the row last reduced by `out.factor`. Returns the weight that is left for its error."""
     left = remember(out, x, y, weight, blind, forgetting)
     if out.drifting:
-        _let_level_drift(out, weight > 0)
+        _let_level_drift(out, weight > 0, forgetting)
     return left
 
 
@@ -148,10 +149,11 @@ def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting
 
 
 @inline
-def _let_level_drift(out: FactorOutput, learned: Any) -> None:
+def _let_level_drift(out: FactorOutput, learned: Any, forgetting: float) -> None:
     """Errors that keep their sign ask for a faster level, and errors that alternate for a slower one."""
     rate = out.level_rate * fma(0.05, out.recent[0] * out.recent[1], 1.0)
-    out.level_rate = where(learned, smaller(larger(rate, _LEVEL_RATES[0]), _LEVEL_RATES[1]), out.level_rate)
+    least = max(_LEVEL_RATES[0], (10 * (1 - forgetting)) ** 2)  # ten times as fast as the parameters
+    out.level_rate = where(learned, smaller(larger(rate, least), _LEVEL_RATES[1]), out.level_rate)
     out.factor.p[0] += where(learned, out.level_rate, 0.0)
 
 
@@ -167,7 +169,7 @@ def _make_room(memory: Memory, empty_pivot: int, weight: float) -> None:
 
 @review.of(FactorOutput)
 def _review_excitation(out: FactorOutput, plant: Plant) -> None:
-    idle = hold_idle_pivots(out, plant.guarded) & (out.rows > 0)
+    idle = hold_idle_pivots(out, plant.guarded) & (out.rows > JUDGED_AFTER)
     out.unexcited = where(idle, 1.0, 0.0)
     if out.cautious and plant.outputs == 1 and plant.forgetting < 1 and some(idle):
         for k in range(lanes_in(out)):
@@ -237,6 +239,8 @@ def _drop_unexplained(out: FactorOutput, plant: Plant) -> None:
             if not out.excited[i]:
                 return
     for i in range(f.n if driven else 0):
+        if channel_of(plant, out.term[i]) != 0:
+            continue
         if f.p[i] > 0 and 10 * _IDLE * out.excitation[i] * out.least[i] < 1 and out.excitation[i] > out.floor:
             f.p[i] = min(max(f.p[i], 1 / (KEPT_ROWS * out.excitation[i])), 1e220)
             out.least[i] = math.inf
