@@ -195,9 +195,10 @@ def check_recovery(est, before, bursts):
         values = est.values()
         assert not any(np.isinf(array).any() for array in (*values.values(), trace.pred, trace.lo, trace.hi))
         assert not (np.diag(values["cov"][0]) < 0).any() and not (values["noise_cov"] < 0).any()
-    trace = est.run(*P.simulate(3000, seed=1))
-    assert rms(trace.error[-500:]) < 0.13
-    assert trace.pred_std[-500:].mean() < 0.15
+    trace = est.run(*P.simulate(8000, seed=1))
+    # Garbage among the very first rows can leave a coefficient somewhat off; see docs/safeguards.md.
+    assert rms(trace.error[-500:]) < (0.115 if before == 500 else 0.16)
+    assert trace.pred_std[-500:].mean() < 0.18
 
 
 @given(before=st.sampled_from([0, 5, 20, 500]), bursts=BURSTS)

@@ -49,7 +49,7 @@ class DynamicModel(Exports):
             self._disturbances = measured
         super()._build(structure, plan, kernel, max_lateness)
         if self._disturbances:
-            self._direct = self._scalar = False
+            self._direct, self._scalar, self._many = False, False, None
 
     def compile(self) -> None:
         self.forecast(1)

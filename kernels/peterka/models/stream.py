@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 NAN = math.nan
 _PLAIN = frozenset({float, np.float64, int, np.float32, np.int64})
+_FLOATS = frozenset({float, np.float64})
 _FLOAT = np.dtype(np.float64)
 _STEP = HAS_U | HAS_Y | LEARNS
 _SCALAR_STEP = _STEP | SCALAR
@@ -90,6 +91,10 @@ class StreamModel(Estimator):
         self._wait_for_late_rows(max_lateness)
         self._direct = max_lateness is None  # whether a sample may go straight to the kernel
         self._scalar = self._direct and len(self.inputs) == len(self.outputs) == 1
+        # The shape of several inputs that may go straight to the kernel with one output.
+        self._many = (
+            (len(self.inputs),) if self._direct and len(self.inputs) > len(self.outputs) == 1 else None
+        )
         self.frozen = False
 
     def _own(self, slab: Array) -> None:
@@ -107,8 +112,18 @@ class StreamModel(Estimator):
     # Learning. Values of the usual types go straight to the kernel; all else is checked first.
 
     def step(self, u: Any, y: Any, t: Any = None, weight: Any = None, learn: bool = True) -> Any:
-        if type(u) is float is type(y) and self._scalar and t is weight is None and learn and not self.frozen:
+        usual = t is weight is None and learn and not self.frozen
+        if type(u) in _FLOATS and type(y) in _FLOATS and self._scalar and usual:
             pred = self._call(self._address, _SCALAR_STEP, 0, u, y, NAN, 1.0)
+        elif (
+            type(u) is np.ndarray
+            and u.shape == self._many
+            and u.dtype is _FLOAT
+            and type(y) in _FLOATS
+            and usual
+        ):
+            self._u[:] = u
+            pred = self._call(self._address, _SCALAR_STEP, 0, 0.0, y, NAN, 1.0)
         elif y is None or (u is None and self.inputs):
             pred = REFUSED
         else:

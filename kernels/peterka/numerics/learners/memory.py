@@ -207,11 +207,11 @@ def cut(memory: Memory, out: Output, plant: Plant, term: Any) -> None:
         moving = own_evidence(out, plant, int(term[i]))
         # Under feedback an input moves only with the regressors before it, and shows nothing of its own.
         if memory.excitation[i] > 0.3 * moving > 0:
-            if out.lively and _holds_fault(memory, out, plant, term, channel_of(plant, int(term[i]))):
+            if _holds_fault(memory, out, plant, term, channel_of(plant, int(term[i]))):
                 keep_share(memory, 0.0)
                 return
             dynamics |= not memory.excited[i]
-    if out.unproven and not dynamics:
+    if out.unproven and not (dynamics and out.lively):
         return
     for i in range(f.n):
         if memory.excited[i] or dynamics:
@@ -222,9 +222,11 @@ def cut(memory: Memory, out: Output, plant: Plant, term: Any) -> None:
 @kernel
 def _holds_fault(memory: Memory, out: Output, plant: Plant, term: Any, channel: int) -> bool:
     """Whether the factor holds far larger values of a channel than it has now."""
+    # A loop that has come to rest is far smaller than it was too, but in its output as well.
+    far = _FAR_LARGER if out.lively else _FAR_LARGER**3
     for i in range(memory.factor.n):
         past = max(memory.excitation[i], 1 / memory.least[i])
-        if channel_of(plant, int(term[i])) == channel and past > _FAR_LARGER * out.spread[int(term[i])] ** 2:
+        if channel_of(plant, int(term[i])) == channel and past > far * out.spread[int(term[i])] ** 2:
             return True
     return False
 

@@ -17,7 +17,8 @@ from peterka.numerics.stream.samples import HAS_U, HAS_Y, refresh, run_rows, tak
 # (the slab's address, what is asked, a job's address, u, y, t, weight)
 SIGNATURE = "float64(int64, int64, int64, float64, float64, float64, float64)"
 
-# What is asked. Below RUN it is a sample's parts and these; its values are in the inbox unless SCALAR.
+# What is asked. Below RUN it is a sample's parts and these; its values are in the inbox, but with
+# SCALAR the one output, and the input if there is but one, come as arguments.
 SCALAR, GIVE_FLAGS = 8, 16
 RUN, REFRESH, RECURSION, EVIDENCE, ESTIMATE = 32, 33, 34, 35, 40  # add the detail to ESTIMATE
 REFUSED = math.inf  # the answer to a sample with a value out of bounds
@@ -29,7 +30,7 @@ def serve(plant: Plant, asked: int, job: int, u: float, y: float, t: float, weig
     if asked < RUN:
         inbox, inputs = plant.inbox, plant.inputs
         if asked & SCALAR:
-            inbox[0], inbox[inputs] = u, y
+            inbox[0], inbox[inputs] = u if inputs == 1 else inbox[0], y
         refused = abs(t) > 1e100 or not 0 <= weight <= 1e100
         for i in range(0 if asked & HAS_U else inputs, inputs + (plant.outputs if asked & HAS_Y else 0)):
             refused |= abs(inbox[i]) > 1e100

@@ -98,10 +98,9 @@ def _weigh_scores(plant: Plant, j: int) -> None:
     if out.noise > _RISEN * out.usual_noise or out.bias_spread > 75 or out.rows < out.surprised_at + PATIENCE:
         declare_change(plant, j, False)
         return
-    if out.lively:
-        out.unproven = 1.0
-        discount(out, plant)
-        out.unproven = 0.0
+    out.unproven = 1.0
+    discount(out, plant)
+    out.unproven = 0.0
     _start_scores_anew(plant, out)
 
 
