@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -288,6 +288,9 @@ VALUES = st.one_of(st.floats(-1e90, 1e90), st.sampled_from([np.nan, 0.0, 1e-300,
 @pytest.mark.parametrize("model", MODELS)
 @settings(max_examples=15, phases=[Phase.generate])
 @given(st.lists(st.tuples(VALUES, VALUES, st.sampled_from([0.0, 1.0, 1.0, 7.0, 1e9])), max_size=30))
+@example(
+    [(1e-300, 0.0, 1.0), (1e-300, 1e-300, 1.0), (1e-300, 0.0, 7.0), (1e90, 1e89, 1e9), (-1e89, 1e16, 1.0)]
+)
 def test_no_samples_break_a_filter(model, samples):
     est, t = MODELS[model](sample_time=1), 0.0
     for u, y, wait in samples:

@@ -58,7 +58,7 @@ def learn_noise(s: Any) -> None:
         if not s.used[i] or frozen or spread > _UNINFORMED * variance[i]:
             complete = False
             continue
-        z[i] = s.error[i] / math.sqrt(spread + variance[i] / s.weight)
+        z[i] = min(max(s.error[i] / math.sqrt(spread + variance[i] / s.weight), -1e100), 1e100)
         quiet[i] = quiet[i] + 1 if guarded and z[i] ** 2 < _TINY else 0.0
         if quiet[i] >= _STALE:
             count[i] = quiet[i] = 0.0
@@ -75,7 +75,7 @@ def learn_noise(s: Any) -> None:
         for j in range(m):
             products[i * m + j] = forgetting * products[i * m + j] + z[i] * z[j]
     for j in range(n + s.tags):
-        s.pivots[m + j] *= growth
+        s.pivots[m + j] = min(s.pivots[m + j] * min(growth, 1e200), 1e250)
     s.steady = s.calm = 0.0
     load_noise(s)
     for i in range(m):
