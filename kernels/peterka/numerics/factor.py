@@ -180,12 +180,17 @@ def diffuse(f: Factor, k: int, variance: float, carried: Any) -> None:
         carried[i] = gain
 
 
+@inline
+def _upper_length(f: Factor) -> int:
+    return place(0, (f.n + f.p.width - 1) // f.p.width * f.p.width, f.p.width)
+
+
 @kernel
 def copy_factor(source: Factor, f: Factor) -> None:
     width = f.p.width
     for i in range(0, f.n, width):
         f.p.chunk[i], f.r.chunk[i] = source.p.chunk[i], source.r.chunk[i]
-    for i in range(0, place(0, (f.n + width - 1) // width * width, width), width):
+    for i in range(0, _upper_length(f), width):
         f.upper.chunk[i] = source.upper.chunk[i]
     f.empty = source.empty
 
@@ -208,10 +213,11 @@ def solve(f: Factor, theta: Any) -> None:
 
 @kernel
 def clear(f: Factor) -> None:
-    for j in range(f.n):
-        f.p[j] = f.r[j] = f.xi[j] = 0.0
-        for i in range(j):
-            f.upper[place(i, j, f.p.width)] = 0.0
+    """By whole chunks, since an overflow leaves NaN in their padding too."""
+    for i in range(0, f.n, f.p.width):
+        f.p.chunk[i] = f.r.chunk[i] = f.xi.chunk[i] = 0.0
+    for i in range(0, _upper_length(f), f.p.width):
+        f.upper.chunk[i] = 0.0
     f.empty = f.n
 
 
