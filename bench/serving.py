@@ -14,7 +14,7 @@ import msgpack
 import numpy as np
 import zmq
 
-from daemons import Daemon
+from daemons import Daemon, new_context
 
 PEERS = Path(__file__).parent / "peers"
 ANY_PORT = "tcp://127.0.0.1:*"
@@ -58,7 +58,6 @@ class Load:
         self.pid, self.plant = pid, Plant()
         self._out, self._in = context.socket(zmq.XPUB), context.socket(zmq.SUB)
         self._out.sndhwm = self._in.rcvhwm = 0
-        self._in.rcvtimeo = self._out.rcvtimeo = 60_000
         self._in.subscribe(prefix)
         self._in.connect(estimates)
         self._out.connect(samples)
@@ -159,7 +158,7 @@ def peer_process(*command):
 @contextmanager
 def _peer(*command):
     with peer_process(*command, ANY_PORT, ANY_PORT) as (pid, endpoints):
-        context = zmq.Context()
+        context = new_context()
         try:
             yield Load(context, *endpoints, pid, prefix=b"")
         finally:

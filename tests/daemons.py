@@ -29,6 +29,14 @@ def wait_until(condition, seconds=PATIENCE):
     return result
 
 
+def new_context():
+    """Its sockets never wait for ever: libzmq ends a refused link for good, and a send would then block."""
+    context = zmq.Context()
+    context.sndtimeo = context.rcvtimeo = 1000 * PATIENCE
+    context.linger = 0
+    return context
+
+
 class Daemon:
     """`with Daemon(folder, config_text, *flags) as daemon`. It starts again on the same endpoints."""
 
@@ -40,7 +48,7 @@ class Daemon:
             self.config.write_text(config)
             self.flags.insert(0, str(self.config))
         self.samples = self.estimates = self.control = "tcp://127.0.0.1:*"
-        self.context = zmq.Context()
+        self.context = new_context()
         self.process = self._requests = None
         self._sockets = []
 
@@ -77,7 +85,7 @@ class Daemon:
     def socket(self, kind, endpoint, **options):
         socket = self.context.socket(kind)
         self._sockets.append(socket)
-        for name, value in {"linger": 0, "rcvtimeo": 1000 * PATIENCE, **options}.items():
+        for name, value in options.items():
             setattr(socket, name, value)
         socket.connect(endpoint)
         return socket

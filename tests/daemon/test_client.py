@@ -88,7 +88,6 @@ def test_run_and_the_other_verbs(daemon, plant):
 
 def test_a_step_whose_reply_is_lost_is_learned_once(daemon):
     front = daemon.context.socket(zmq.ROUTER)
-    front.rcvtimeo = 60_000
     port = front.bind_to_random_port("tcp://127.0.0.1")
     replies = []
 

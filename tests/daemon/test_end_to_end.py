@@ -14,7 +14,7 @@ import zmq
 from numpy.testing import assert_array_equal
 
 import peterka
-from daemons import ROLES, Daemon, wait_until
+from daemons import ROLES, Daemon, new_context, wait_until
 from daemons import peterka as command
 from peterkad.settings import DEFAULT_MODEL
 
@@ -192,12 +192,11 @@ def test_endpoints_that_cannot_be_used_get_one_line(tmp_path):
 def test_a_feed_that_binds_is_followed_through_restarts_and_faults(tmp_path):
     def feed():
         publisher = context.socket(zmq.XPUB)
-        publisher.rcvtimeo, publisher.linger = 60_000, 0
         publisher.bind(endpoint)
         assert publisher.recv() == b"\1"
         return publisher
 
-    endpoint, context = f"ipc://{tmp_path}/feed", zmq.Context()
+    endpoint, context = f"ipc://{tmp_path}/feed", new_context()
     config = f"""
         daemon.connect = [{{endpoint = "{endpoint}", stream = "radio"}}]
         limits.message_bytes = 2000
@@ -212,7 +211,7 @@ def test_a_feed_that_binds_is_followed_through_restarts_and_faults(tmp_path):
             publisher.send(rows)
             assert receive()["t"] == 4
         context.term()
-        context = zmq.Context()
+        context = new_context()
         with context, feed() as publisher:
             publisher.send_multipart([b"a key", rows])
             assert receive()["t"] == 9

@@ -12,6 +12,7 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
+from daemons import new_context
 from peterkad.outbox import Outbox, Template, encode, extended
 from peterkad.pump import REQUESTS, SAMPLES, SEND_ONLY, Pump
 
@@ -19,12 +20,11 @@ from peterkad.pump import REQUESTS, SAMPLES, SEND_ONLY, Pump
 @pytest.fixture
 def pair():
     """pair(bound kind, connecting kind, the bound socket's options)"""
-    context, sockets = zmq.Context(), []
+    context, sockets = new_context(), []
 
     def linked(bound, connecting, **options):
         sockets.extend((context.socket(bound), context.socket(connecting)))
         server, client = sockets[-2:]
-        server.rcvtimeo = client.rcvtimeo = 60_000
         for name, value in options.items():
             setattr(server, name, value)
         server.bind("tcp://127.0.0.1:*")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import msgpack
@@ -10,7 +11,7 @@ import zmq
 import zmq.auth
 from zmq.utils.monitor import recv_monitor_message
 
-from daemons import PATIENCE, Daemon, peterka, wait_until
+from daemons import PATIENCE, Daemon, new_context, peterka, wait_until
 from operations.plants import ARX, learned
 from peterkad import Client
 from peterkad.errors import UserError
@@ -47,7 +48,6 @@ def keys(folder, who):
 def is_admitted(daemon, folder, who, role):
     """Also tries to feed, read and reset the stream `oven`, which must come to nothing if it is not."""
     with daemon.context.socket(KINDS[role]) as socket:
-        socket.linger = 0
         if who:
             socket.curve_publickey, socket.curve_secretkey = zmq.auth.load_certificate(
                 keys(folder, who)["key"]
@@ -64,8 +64,9 @@ def is_admitted(daemon, folder, who, role):
                 socket.subscribe("status/")
             elif role == "samples":
                 socket.send_multipart([b"oven", msgpack.packb({"t": 99, "u": 1, "y": 1})])
-            elif socket.poll(0, zmq.POLLOUT):
-                socket.send(msgpack.packb({"op": "reset", "stream": "oven"}))
+            else:
+                with suppress(zmq.Again):  # libzmq may have ended the link for good
+                    socket.send(msgpack.packb({"op": "reset", "stream": "oven"}), zmq.DONTWAIT)
             assert not socket.poll(50)
         return admitted
 
@@ -122,8 +123,8 @@ def test_a_reload_grants_rights_but_will_not_pretend_to_take_them(folder):
 
 
 def test_the_daemon_connects_to_a_feed_that_has_a_key(folder):
-    with zmq.Context() as context, context.socket(zmq.XPUB) as feed:
-        feed.curve_server, feed.linger, feed.rcvtimeo = True, 0, 1000 * PATIENCE
+    with new_context() as context, context.socket(zmq.XPUB) as feed:
+        feed.curve_server = True
         feed.curve_secretkey = zmq.auth.load_certificate(folder / "plc.key_secret")[1]
         port = feed.bind_to_random_port("tcp://127.0.0.1")
         connect = f'[daemon]\nconnect = [{{endpoint = "tcp://127.0.0.1:{port}", key = "plc.key"}}]\n'
