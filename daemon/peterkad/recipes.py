@@ -183,13 +183,14 @@ class Recipe:
 
     def _learned(self, start: WarmStart) -> Estimator:
         from peterkad.logs.options import ReadOptions
+        from peterkad.logs.parts import joined
         from peterkad.logs.reader import open_log
 
         estimator = None
         options = ReadOptions(t=start.t, u=start.u, y=start.y, model=self.settings.arguments)
         try:
             with open_log(Path(self.settings.folder, start.log or ""), options) as log:
-                for block in log.blocks():
+                for block, *_ in joined(log.blocks()):
                     if estimator is None:
                         estimator = self.build((block.u.shape[1], block.y.shape[1]))
                     block.run(estimator)

@@ -53,6 +53,14 @@ def test_feed_loses_no_row_at_full_speed(daemon, feed, plant, block):
     assert_array_equal(estimate["theta"][0], expected.theta)
 
 
+def test_feed_joins_the_rows_of_one_sample(daemon, feed, plant):
+    log, expected = plant(), peterka.ARX()
+    split = pd.concat([log[["t", "u"]], log[["t", "y"]]]).sort_values("t", kind="stable")
+    assert feed(split, "arx-split", "--speed", 0).returncode == 0
+    expected.run(log.u, log.y)
+    assert_array_equal(daemon.ask(op="get", stream="arx-split")["theta"][0], expected.theta)
+
+
 def test_feed_keeps_the_pace_and_skips_a_wild_stamp(daemon, feed, plant):
     log, receive = plant(21), daemon.subscriber("estimate/arx-paced/")
     log.loc[20, "t"] = 1e9

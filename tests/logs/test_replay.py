@@ -36,6 +36,30 @@ def test_out_is_the_trace_of_a_run_with_the_same_stamps(replay, plant, monkeypat
     assert "from 1 row whose stamp" in replay.printed
 
 
+@pytest.mark.parametrize("order", [("y", "u1", "u2"), ("u2", "u1", "y"), ("u1", "y", "u2")])
+@pytest.mark.parametrize("config", ['model = "arx"', 'model = "auto"', 'model = "regression"'])
+def test_rows_with_one_stamp_are_one_sample(replay, plant, monkeypatch, order, config):
+    log = plant().rename(columns={"u": "u1"}).assign(u2=plant(seed=1).u, sample_weight=[1, 0.5] * 200)
+    log.loc[100, "y"] = log.loc[399, "u2"] = np.nan
+    whole, verdict = replay(log, "--params", config=config), replay.printed
+    parts = [log[["t", name, *["sample_weight"] * (name == "y")]] for name in order]
+    split = pd.concat(parts).sort_values("t", kind="stable").drop(index=100)
+    split = pd.concat([split, log.loc[[100]]]).sort_values("t", kind="stable")
+    monkeypatch.setattr(tables, "CHUNK_CHARACTERS", 500)
+    out = replay(split, "--params", config=config)
+    assert_array_equal(out[["t", "y"]], split[["t", "y"]])
+    assert_array_equal(out.iloc[:, 2:], whole.iloc[split.index, 2:])
+    assert replay.printed == verdict
+
+
+def test_a_row_that_gives_a_channel_again_is_late(replay, plant):
+    log = plant(100)
+    again = pd.DataFrame({"t": [25.0, 25.0], "u": [9.0, np.nan], "y": [np.nan, 9.0]})
+    out = replay(pd.concat([log, again]).sort_values("t", kind="stable"), *ARX)
+    assert_array_equal(out.y_pred.drop([51, 52]), peterka.ARX().run(log.u, log.y).pred)
+    assert "from 2 rows whose stamp" in replay.printed
+
+
 def test_the_default_model_finds_a_config_that_replays(replay, plant):
     log = plant(1500).rename(columns={"u": "heater", "y": 'oven "A" (°C)'})
     log["heater"] = log["heater"].shift(-3)

@@ -88,8 +88,11 @@ def _messages(log: "Log", speed: float, size: int) -> Iterator[tuple[int, dict[s
     """Each message and its number of rows, when its last row is due."""
     import numpy as np
 
+    from peterkad.logs.parts import joined
+
     due, last, usual = time.monotonic(), None, 0.0
-    for rows in (each.placed() for each in with_progress(log, size * (1 + (100 if speed else 5000) // size))):
+    blocks = with_progress(log, size * (1 + (100 if speed else 5000) // size))
+    for rows in (part.samples.placed() for part in joined(blocks)):
         if not len(rows.t):
             continue
         steps = np.diff(rows.t, prepend=rows.t[0] if last is None else last).clip(0)

@@ -115,6 +115,7 @@ def _learn(
     log: "Log", estimator: "Estimator", table: IO[bytes] | None, params: bool, outline: "Outline | None"
 ) -> "Scores":
     from peterka.display import parameter_keys, trace_columns
+    from peterkad.logs.parts import joined
     from peterkad.logs.writer import write_header, write_rows
     from peterkad.report.scores import Scores
 
@@ -122,10 +123,10 @@ def _learn(
     values = estimator.values("state_cov" in keep)
     cells = sum(values[key].size for key in ("pred", "lo", "hi", *keep) if key in values)
     scores = None
-    for block in with_progress(log, max(1, min(_CELLS_AT_ONCE // cells, 50_000))):
-        trace = block.run(estimator, keep)
+    for part in joined(with_progress(log, max(1, min(_CELLS_AT_ONCE // cells, 50_000)))):
+        trace = part.samples.run(estimator, keep)
         if table:
-            names, columns = zip(("t", block.t), *trace_columns(trace, params), strict=True)
+            names, columns = zip(("t", part.rows.t), *trace_columns(part.by_row(trace), params), strict=True)
             if scores is None:
                 write_header(table, names)
             write_rows(table, columns)

@@ -22,7 +22,7 @@ _FLAG_NOTES = {
     "gap": "Samples were lost before {rows}.",
     "late": (
         "Nothing was learned from {rows} whose stamp was repeated or out of order. "
-        "If rows with one stamp belong together, set max_lateness in a config."
+        "If they complete earlier rows, set max_lateness in a config."
     ),
     "starved": (
         "Missing values left nothing to learn from in {rows}. "
