@@ -11,6 +11,10 @@ import zmq
 
 from peterkad import wire
 from peterkad.keys import Credentials
+from peterkad.mending import LinkWatch, connect_again
+
+_POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)  # flags of an enum are slow
+_MEND_SECONDS = 1.0
 
 
 class Links:
@@ -23,7 +27,9 @@ class Links:
         self.hint = ", or it does not admit this key" if credentials else ", or it needs a key"
 
     def socket(self, kind: int, endpoint: str, **options: int) -> zmq.Socket:
-        socket = self.context.socket(kind)
+        return self.connect(self.context.socket(kind), endpoint, **options)
+
+    def connect(self, socket: zmq.Socket, endpoint: str, **options: int) -> zmq.Socket:
         for name, value in {"linger": 0, "tcp_keepalive": 1, "ipv6": "[" in endpoint, **options}.items():
             setattr(socket, name, value)
         if self._credentials:
@@ -40,6 +46,11 @@ class Links:
 
 def _milliseconds_until(end: float) -> int:
     return max(0, math.ceil(1000 * (end - time.monotonic())))
+
+
+def _has(socket: zmq.Socket, event: int) -> bool:
+    events: Any = socket.getsockopt(zmq.EVENTS)
+    return bool(events & event)
 
 
 class Publisher:
@@ -70,23 +81,25 @@ class Publisher:
                 return
 
     def flush(self, stream: str) -> str | None:
-        self._read_notices(0)
-        self._check_link()
-        self._await_subscriber()
-        self._refusal = None
-        if wire.RECEIPT_PREFIX not in self._topics:
-            self._read_notices(100)
-        if wire.RECEIPT_PREFIX in self._topics:  # else the subscriber is no daemon, and gives no receipts
-            self._receipt = wire.RECEIPT_PREFIX + os.urandom(8).hex().encode()
-            self.send(self._receipt, stream.encode())
-            end = time.monotonic() + self._patience
-            while self._receipt:
-                self._check_link()
-                if not self._read_notices(_milliseconds_until(end)):
-                    self.unconfirmed = False
-                    raise self._stalled()
+        self._refusal, self._receipt = None, wire.RECEIPT_PREFIX + os.urandom(8).hex().encode()
+        try:
+            self._await_subscriber()
+            if wire.RECEIPT_PREFIX not in self._topics:
+                self._read_notices(100)
+            if wire.RECEIPT_PREFIX in self._topics:  # else the subscriber is no daemon, and gives no receipts
+                self.send(self._receipt, stream.encode())
+                self._await_receipt()
+        finally:
+            self._receipt = b""
         self._broken = self.unconfirmed = False
         return self._refusal
+
+    def _await_receipt(self) -> None:
+        end = time.monotonic() + self._patience
+        while self._receipt:
+            if not self._read_notices(_milliseconds_until(end)):
+                self.unconfirmed = False
+                raise self._stalled()
 
     def _await_subscriber(self) -> None:
         self._read_notices(0)
@@ -94,12 +107,13 @@ class Publisher:
         while not self._topics:
             if not self._read_notices(_milliseconds_until(end)):
                 self.unconfirmed = False
+                connect_again(self._socket, self._endpoint)
                 raise TimeoutError(f"no daemon takes samples at {self._endpoint}{self._hint}")
 
     def _read_notices(self, milliseconds: int) -> bool:
-        if not (self._socket.poll(milliseconds) if milliseconds else self._has_notice()):
-            return False
-        while self._has_notice():
+        """Whether any came. While a receipt is awaited, a link that broke under samples is an error."""
+        came = bool(self._socket.poll(milliseconds)) if milliseconds else _has(self._socket, _POLLIN)
+        while came and _has(self._socket, _POLLIN):
             notice = self._socket.recv()
             begins, topic = notice[:1] == b"\1", notice[1:]
             if topic == wire.RECEIPT_PREFIX or not topic.startswith(wire.RECEIPT_PREFIX):
@@ -108,16 +122,10 @@ class Publisher:
             elif self._receipt and topic.startswith(self._receipt):
                 self._refusal = topic.removeprefix(self._receipt).decode(errors="replace") or None
                 self._receipt, self.unconfirmed = b"", False
-        return True
-
-    def _has_notice(self) -> bool:
-        events: Any = self._socket.getsockopt(zmq.EVENTS)
-        return bool(events & 1)
-
-    def _check_link(self) -> None:
-        if self._broken:
+        if self._receipt and self._broken:
             self._broken = self.unconfirmed = False
             raise ConnectionError(f"the link to {self._endpoint} broke, so samples may have been lost")
+        return came
 
     def _stalled(self) -> TimeoutError:
         return TimeoutError(f"the daemon at {self._endpoint} has not caught up in {self._patience:g} s")
@@ -130,15 +138,20 @@ class Requester:
 
     def ask(self, payload: bytes, timeout: float, tries: int) -> dict[str, Any]:
         for _ in range(tries):
+            if self._socket is not None and not _has(self._socket, _POLLOUT):
+                self._socket.close()  # its link was refused, and libzmq never tries again
+                self._socket = None
             if self._socket is None:
                 self._socket = self._links.socket(zmq.DEALER, self._endpoint)
             socket, self._socket = self._socket, None
             try:
-                socket.send(payload)
+                socket.send(payload, zmq.DONTWAIT)
                 if socket.poll(math.ceil(1000 * timeout / tries)):
                     reply = socket.recv()
                     self._socket = socket
                     return msgpack.unpackb(reply, timestamp=1)
+            except zmq.Again:
+                pass  # a new socket that was refused at once
             finally:
                 # A new socket can neither deliver this request later nor be handed its late reply.
                 if self._socket is None:
@@ -156,14 +169,15 @@ class Subscription:
         self._wants_status = wire.STATUS_TOPIC in topics
         self._last: dict[str, tuple[int, int]] = {}
         self._early: list[list[bytes]] = []
-        self._sockets = [links.socket(zmq.SUB, endpoint, sndhwm=0, rcvhwm=10_000) for endpoint in endpoints]
-        self._poller = zmq.Poller()
-        for socket in self._sockets:
+        waiting = {links.context.socket(zmq.SUB): endpoint for endpoint in endpoints}
+        self._watches = {LinkWatch(socket): endpoint for socket, endpoint in waiting.items()}
+        self._poller, self._mended = zmq.Poller(), time.monotonic()
+        for socket, endpoint in waiting.items():
+            links.connect(socket, endpoint, sndhwm=0, rcvhwm=10_000)
             self._poller.register(socket, zmq.POLLIN)
             for topic in (*topics, wire.STATUS_TOPIC):
                 socket.subscribe(topic)
         end = time.monotonic() + timeout
-        waiting = dict(zip(self._sockets, endpoints, strict=True))
         # A status answers the last subscription, and so proves that the others have arrived.
         while waiting and time.monotonic() < end:
             for socket, _ in self._poller.poll(_milliseconds_until(end)):
@@ -197,8 +211,8 @@ class Subscription:
             yield message
 
     def close(self) -> None:
-        for socket in self._sockets:
-            socket.close()
+        for watch in self._watches:
+            watch.close()
 
     def __enter__(self) -> Self:
         return self
@@ -207,9 +221,16 @@ class Subscription:
         self.close()
 
     def _frames(self, end: float | None) -> list[bytes] | None:
-        if not self._early:
-            ready = self._poller.poll(None if end is None else _milliseconds_until(end))
+        while not self._early:
+            if time.monotonic() >= self._mended + _MEND_SECONDS:
+                self._mended = time.monotonic()
+                for watch, endpoint in self._watches.items():
+                    watch.mend(endpoint)
+            until = min(self._mended + _MEND_SECONDS, math.inf if end is None else end)
+            ready = self._poller.poll(_milliseconds_until(until))
             self._early = [[socket.recv(), socket.recv()] for socket, _ in ready]
+            if until == end:
+                break
         return self._early.pop() if self._early else None
 
     def _count_losses(self, estimate: dict[str, Any]) -> None:

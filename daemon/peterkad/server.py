@@ -76,7 +76,7 @@ class Server:
             "requests": control.requests,
             "failed_requests": control.failures,
             "lost_replies": self._pump.lost_replies,
-            "disconnects": sum(intake.disconnects for intake in self._intakes),
+            "disconnects": sum(intake.links.disconnects for intake in self._intakes),
         }
         return {
             "protocol": wire.PROTOCOL,

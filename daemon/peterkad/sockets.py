@@ -10,10 +10,10 @@ from pathlib import Path
 from socket import SO_REUSEADDR, SOL_SOCKET, SocketType
 
 import zmq
-from zmq.utils.monitor import recv_monitor_message
 
 from peterkad import wire
 from peterkad.errors import ServiceError, UserError
+from peterkad.mending import LinkWatch
 from peterkad.settings import Feed, Limits
 
 _LINGER_MS = 500
@@ -91,9 +91,7 @@ class Intake:
     def __init__(self, socket: zmq.Socket, feed: Feed | None = None) -> None:
         self.socket, self.feed = socket, feed
         self.topic = feed.stream.encode() if feed and feed.stream else None
-        self.disconnects = 0
-        self.monitor = socket.get_monitor_socket(zmq.EVENT_DISCONNECTED | zmq.EVENT_HANDSHAKE_SUCCEEDED)
-        self._broken = False
+        self.links = LinkWatch(socket)
 
     def connect(self) -> None:
         assert self.feed is not None
@@ -114,22 +112,8 @@ class Intake:
         self.socket.subscribe(receipt)
         self.socket.unsubscribe(receipt)
 
-    def watch(self) -> None:
-        """Drain the monitor: a full one would freeze every socket."""
-        while self.monitor.poll(0):
-            self._broken = recv_monitor_message(self.monitor)["event"] == zmq.EVENT_DISCONNECTED
-            self.disconnects += self._broken
-
     def mend(self) -> None:
-        """After a protocol error libzmq never connects again by itself."""
-        self.watch()
-        if self.feed and self._broken and not self.socket.poll(0):
-            with suppress(zmq.ZMQError):
-                self.socket.disconnect(self.feed.endpoint)
-            self.connect()
-            self._broken = False
+        self.links.mend(self.feed.endpoint if self.feed else None)
 
     def close(self) -> None:
-        self.socket.disable_monitor()
-        self.monitor.close(0)
-        self.socket.close()
+        self.links.close()

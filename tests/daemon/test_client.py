@@ -1,9 +1,10 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from zlib import crc32
 
 import msgpack
@@ -13,7 +14,7 @@ import zmq
 from numpy.testing import assert_array_equal
 
 import peterka
-from daemons import Daemon
+from daemons import PATIENCE, ROLES, Daemon, wait_until
 from daemons import peterka as command
 from peterkad import Client, Refused
 
@@ -64,7 +65,7 @@ client = peterkad.Client({daemon.samples!r}, timeout=60)
 for t in range(3000):
     client.publish("arx.abrupt", 1, t % 7, t)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=600)
     assert daemon.ask(op="get", stream="arx.abrupt")["seq"] == 3000
 
 
@@ -112,6 +113,36 @@ def test_with_no_daemon_every_verb_times_out(tmp_path):
         for verb in (client.status, client.subscribe, lambda: client.publish("s", 1, 1)):
             with pytest.raises(TimeoutError, match="nowhere"):
                 verb()
+
+
+def refuse_for_good(endpoint):
+    """Greet the next client with a mechanism that it lacks. libzmq then never connects again."""
+    with socket.create_server(("127.0.0.1", int(endpoint.rpartition(":")[2]))) as listener:
+        listener.settimeout(PATIENCE)
+        with listener.accept()[0] as link, suppress(ConnectionError):
+            link.settimeout(PATIENCE)
+            link.sendall(b"\xff" + bytes(8) + b"\x7f\3\1" + b"CURVE".ljust(52, b"\0"))
+            while link.recv(999):
+                pass
+
+
+def test_a_client_comes_back_after_its_links_were_refused(tmp_path):
+    def is_served():
+        with suppress(TimeoutError, ConnectionError):
+            client.publish("s", 1, 2)
+            return client.flush("s") is None and client.list() and estimates.receive(0.1)
+
+    with Daemon(tmp_path, ARX, "--no-state") as daemon, daemon.client() as client:
+        estimates = client.subscribe()
+        client.timeout = 1
+        wait_until(is_served)
+        daemon.stop()
+        for role in ROLES:
+            refuse_for_good(getattr(daemon, role))
+        while estimates.receive(0):
+            pass
+        daemon.start()
+        wait_until(is_served)
 
 
 def test_three_shards_equal_one_daemon_and_fail_alone(daemon, tmp_path, plant):

@@ -122,6 +122,18 @@ def test_a_reload_grants_rights_but_will_not_pretend_to_take_them(folder):
         assert not is_admitted(daemon, folder, None, "control")
 
 
+def test_a_client_that_a_restart_locks_out_times_out(folder):
+    with Daemon(folder, ARX, "--no-state") as daemon, daemon.client() as client:
+        client.status()
+        daemon.stop()
+        daemon.config.write_text(SECURITY + ARX)
+        daemon.start()
+        client.timeout = 0.3
+        for verb in (client.status, client.status, client.subscribe, lambda: client.publish("oven", 1, 2)):
+            with pytest.raises(TimeoutError, match="needs a key"):
+                verb()
+
+
 def test_the_daemon_connects_to_a_feed_that_has_a_key(folder):
     with new_context() as context, context.socket(zmq.XPUB) as feed:
         feed.curve_server = True
