@@ -1,6 +1,7 @@
 """The daemon beside the usual script and a C relay. PETERKA_PLOT=docs/latency.png saves the latency plot."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -178,23 +179,65 @@ def test_many_streams(ratio, figure):
     ratio("daemon cost per sample at 100,000 streams", mine, "at 10 streams", at_few, within=2)
 
 
-def test_overload(figure):
-    """A publisher that never waits sends large blocks as fast as it can, and a subscriber never reads."""
-    with ours() as load:
-        daemon, [block] = load.daemon, load.plant.blocks(1, rows=10_000)
+def overload(daemon, send):
+    """Call `send` for 10 s. Returns the control round trip's p99 in ms, and memory's peak growth in MB."""
+    pid, waits, end = daemon.process.pid, [], time.monotonic() + 10
+    before = resident_bytes(pid)
+    Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
+    while time.monotonic() < end:
+        send()
+        asked = time.perf_counter()
+        assert daemon.ask(op="status")["ok"]
+        waits.append(time.perf_counter() - asked)
+    peak = 1024 * int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+    return 1e3 * np.percentile(waits, 99), (peak - before) / 1e6
+
+
+def flooding(daemon, block, burst):
+    """A publisher that never waits."""
+    flood = daemon.socket(zmq.XPUB, daemon.samples, sndhwm=10)
+    flood.recv()
+    return lambda: [flood.send_multipart([b"flood", block], copy=False) for _ in range(burst)]
+
+
+def test_overload(tmp_path, figure):
+    """Large blocks come as fast as they can. One subscriber never reads, and one reads all."""
+
+    def send():
+        flood()
+        while healthy.socket.poll(0):
+            numbers.append(healthy()["seq"])
+
+    [block], numbers = serving.Plant().blocks(1, rows=10_000), []
+    with Daemon(tmp_path, EIGHT_PARAMETERS, "--no-state") as daemon:
         daemon.subscriber(rcvhwm=1)
-        flood = daemon.socket(zmq.XPUB, daemon.samples, sndhwm=10)
-        flood.recv()
-        before, waits, end = resident_bytes(load.pid), [], time.monotonic() + 10
-        while time.monotonic() < end:
-            for _ in range(20):
-                flood.send_multipart([b"flood", block], copy=False)
-            asked = time.perf_counter()
-            assert daemon.ask(op="status")["ok"]
-            waits.append(time.perf_counter() - asked)
-        grown = resident_bytes(load.pid) - before
-    figure("control round trip under overload, p99", 1e3 * np.percentile(waits, 99), "ms", at_most=100)
-    figure("memory growth under overload", grown / 1e6, "MB", at_most=400)
+        flood, healthy = flooding(daemon, block, 20), daemon.subscriber()
+        wait, grown = overload(daemon, send)
+    assert numbers == list(range(1, len(numbers) + 1)) and numbers
+    figure("control round trip under overload, p99", wait, "ms", at_most=100)
+    figure("memory growth under overload", grown, "MB", at_most=400)
+
+
+def test_overload_by_a_client_that_never_reads(tmp_path, figure):
+    [block] = serving.Plant().blocks(1, rows=100_000)
+    request = msgpack.packb(msgpack.unpackb(block) | {"op": "step", "stream": "deaf"})
+    with Daemon(tmp_path, EIGHT_PARAMETERS, "--no-state") as daemon:
+        deaf = daemon.socket(zmq.DEALER, daemon.control, rcvhwm=1, sndhwm=10)
+        _, grown = overload(
+            daemon, lambda: deaf.poll(0, zmq.POLLOUT) and deaf.send(request, zmq.DONTWAIT, False)
+        )
+    figure("memory growth when replies are never read", grown, "MB", at_most=400)
+
+
+def test_overload_by_the_largest_messages(tmp_path, figure):
+    """The bound is limits.receive_queue times limits.message_bytes, and a few for the one at hand."""
+    rows = 100_000
+    table = np.random.default_rng(0).normal(size=(rows, 9))
+    block = {"t": np.arange(rows, dtype=float), "x": table[:, 1:], "y": table[:, 0]}
+    block = msgpack.packb({key: array.tobytes() for key, array in block.items()})
+    with Daemon(tmp_path, '[streams.flood]\nmodel = "regression"', "--no-state") as daemon:
+        _, grown = overload(daemon, flooding(daemon, block, 20))
+    figure("memory growth under a flood of 8 MB messages", grown, "MB", at_most=600)
 
 
 def test_start(tmp_path, ratio):

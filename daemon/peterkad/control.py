@@ -12,7 +12,7 @@ from peterkad import messages
 from peterkad.engine import Engine
 from peterkad.errors import UserError
 from peterkad.messages import Message, decode_plain_step
-from peterkad.outbox import Outbox, encode, extended, plain
+from peterkad.outbox import FULL, Outbox, encode, extended, plain
 from peterkad.recipes import FAULTS
 from peterkad.stream import Stream
 
@@ -60,6 +60,8 @@ class Control:
         """Messages from a ROUTER socket: frames that say where the reply goes, then the request."""
         self.requests += len(batch)
         for frames in batch:
+            if self.replies.used > FULL or self._engine.outbox.used > FULL:
+                self._engine.send_early()
             try:
                 reply = self._reply(frames)
             except FAULTS as error:

@@ -13,7 +13,7 @@ from peterkad import messages, wire
 from peterkad.events import Events
 from peterkad.messages import Block, Message, Sample, decode_plain
 from peterkad.opening import Opening
-from peterkad.outbox import Outbox
+from peterkad.outbox import FULL, Outbox
 from peterkad.recipes import FAULTS, Recipe, Sizes
 from peterkad.settings import Settings
 from peterkad.stream import Stream
@@ -40,6 +40,8 @@ class Engine:
         self.receipts: list[bytes] = []  # for the server to send back to publishers
         self.recording = False  # someone subscribes to the accepted samples
         self.on_discard: Callable[[Stream], None] | None = None
+        # Empties the outboxes within a batch, since small messages can have very large answers.
+        self.send_early: Callable[[], None] = lambda: None
         self.messages = self.estimates = self.skipped = self.memory = 0
         self._further_rows = 0  # those of blocks, past one each
         self._settled: dict[bytes, Stream] = {}  # by topic: the streams whose samples need only `learn`
@@ -52,8 +54,10 @@ class Engine:
     def take(self, batch: list[list[Any]]) -> None:
         """Messages from the samples socket, each a list of frames."""
         self.messages += len(batch)
-        settled = self._settled
+        settled, outbox = self._settled, self.outbox
         for frames in batch:
+            if outbox.used > FULL:
+                self.send_early()
             try:
                 topic, payload = frames
                 stream, sample = settled[topic], decode_plain(payload)

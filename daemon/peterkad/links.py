@@ -87,19 +87,23 @@ class Publisher:
             if wire.RECEIPT_PREFIX not in self._topics:
                 self._read_notices(100)
             if wire.RECEIPT_PREFIX in self._topics:  # else the subscriber is no daemon, and gives no receipts
-                self.send(self._receipt, stream.encode())
-                self._await_receipt()
+                self._await_receipt(stream)
         finally:
             self._receipt = b""
         self._broken = self.unconfirmed = False
         return self._refusal
 
-    def _await_receipt(self) -> None:
+    def _await_receipt(self, stream: str) -> None:
+        """Ask again now and then: other publishers' receipts may have filled the way back."""
         end = time.monotonic() + self._patience
         while self._receipt:
-            if not self._read_notices(_milliseconds_until(end)):
+            if time.monotonic() > end:
                 self.unconfirmed = False
                 raise self._stalled()
+            self.send(self._receipt, stream.encode())
+            again = min(time.monotonic() + _MEND_SECONDS, end)
+            while self._receipt and time.monotonic() < again:
+                self._read_notices(_milliseconds_until(again))
 
     def _await_subscriber(self) -> None:
         self._read_notices(0)

@@ -27,6 +27,7 @@ encode = msgspec.msgpack.Encoder(enc_hook=_as_bin).encode
 # MessagePack's type bytes, and the length of a header with a 32-bit size.
 NIL, BIN8, BIN32, UINT32, ARRAY32, MAP16, FIXARRAY, HEADER = 0xC0, 0xC4, 0xC6, 0xCE, 0xDD, 0xDE, 0x90, 5
 _USUAL_BYTES = 1 << 20
+FULL = _USUAL_BYTES // 2  # bytes past which an outbox should be sent before more is added
 _BYTES = "Bytes(uint8, 1, 'C', readonly=True)"
 
 

@@ -18,30 +18,33 @@ import zmq
 from numba import int32
 
 from peterka.numerics.jit import entry, inline, kernel
-from peterkad.memory import address, call, store_size
+from peterkad.memory import address, call, copy, lend, load_shared, store_size, take_back
 from peterkad.outbox import ARRAY32, BIN8, BIN32, FIXARRAY, HEADER, UINT32, Outbox
 
 # Why a turn ended. Each further socket has the next number.
-IDLE, TICK, WOKEN, SUBSCRIPTIONS, REQUESTS, SAMPLES = range(6)
+IDLE, TICK, BACKLOG, WOKEN, SUBSCRIPTIONS, REQUESTS, SAMPLES = range(7)
 # How long a turn may wait, if not a number of milliseconds.
 UNTIL_TICK, SEND_ONLY = 1000, -1
 
 MAX_FRAMES = 15  # kept of one message
 _BATCH_MESSAGES, _BATCH_BYTES = 128, 1 << 16  # so that no socket keeps the others waiting
+_UNCOUNTED_BYTES = 255  # of a frame; the queue's length in messages bounds those well enough
 _SECOND = 1_000_000_000
 _DONTWAIT, _SNDMORE, _READABLE = int(zmq.DONTWAIT), int(zmq.SNDMORE), int(zmq.POLLIN)
 _RCVMORE, _EVENTS = int(zmq.RCVMORE), int(zmq.EVENTS)
 _EINTR, _MONOTONIC = errno.EINTR, time.CLOCK_MONOTONIC
 
 _zmq, _libc = ctypes.CDLL(sys.modules[zmq.backend.Socket.__module__].__file__), ctypes.CDLL(None)
-_FUNCTIONS = [_zmq[f"zmq_{name}"] for name in ("recv", "send", "getsockopt", "errno")]
+_NAMES = "recv", "send", "getsockopt", "errno", "msg_init_data", "msg_send", "msg_close"
+_FUNCTIONS = [_zmq[f"zmq_{name}"] for name in _NAMES]
 _FUNCTIONS += [_libc[name] for name in ("poll", "clock_gettime", "sched_yield")]
+_libc.calloc.restype = ctypes.c_void_p
 
-# The kernel's state is one array: the functions, these fields, a histogram, and the sources.
-_RECV, _SEND, _GETSOCKOPT, _ERRNO, _POLL, _CLOCK, _YIELD = range(7)
-_OUT, _OUT2, _LIMIT, _SPINS, _COUNT, _CURSOR, _NEXT_TICK, _READ_AT, _UNANSWERED, _LOST, _HISTOGRAM = range(
-    7, 18
-)
+# The kernel's state is one array: the functions, these fields, a zmq_msg_t, a histogram, and the sources.
+_RECV, _SEND, _GETSOCKOPT, _ERRNO, _MSG_INIT, _MSG_SEND, _MSG_CLOSE, _POLL, _CLOCK, _YIELD = range(10)
+_OUT, _OUT2, _LIMIT, _SPINS, _COUNT, _CURSOR, _NEXT_TICK, _READ_AT, _UNANSWERED, _LOST = range(10, 20)
+_HELD, _LEAST_HELD, _STEP, _MESSAGE = range(20, 24)  # _HELD is the address of the backlog's counter
+_HISTOGRAM = _MESSAGE + 8
 _PER_OCTAVE = 8
 _SOURCES = _HISTOGRAM + 64 * _PER_OCTAVE
 # Each source, from WOKEN on, has a place in three rows. A descriptor signals only what arrives after
@@ -85,6 +88,30 @@ def _header(out: Any, at: int, kind: int, size: int) -> None:
     store_size(address(out) + at + 1, size)
 
 
+@inline
+def _send_frame(state: Any, socket: int, data: int, size: int, flags: int) -> bool:
+    """libzmq gets a copy that counts in the backlog until its last reader has been sent it."""
+    if size <= _UNCOUNTED_BYTES:
+        return _transfer(state, _SEND, socket, data, size, flags) >= 0
+    message, block = address(state) + 8 * _MESSAGE, lend(size, state[_HELD])
+    if not block or call(state[_MSG_INIT], (message, block, size, take_back(), state[_HELD])):
+        raise MemoryError
+    copy(block, data, size)
+    while call(state[_MSG_SEND], (message, socket, int32(flags))) < 0:
+        if call(state[_ERRNO], ()) != _EINTR:
+            call(state[_MSG_CLOSE], (message,))
+            return False
+    return True
+
+
+@inline
+def _backlog_has_grown(state: Any) -> bool:
+    held = load_shared(state[_HELD])
+    grown = held - state[_LEAST_HELD] >= state[_STEP]
+    state[_LEAST_HELD] = held if grown else min(held, state[_LEAST_HELD])
+    return grown
+
+
 @kernel
 def _send(state: Any, socket: int, waiting: Any, used: int) -> int:
     """Send an outbox's messages without ever waiting. Returns how many the socket would not take."""
@@ -97,7 +124,7 @@ def _send(state: Any, socket: int, waiting: Any, used: int) -> int:
             for k in range(at + 1, data):
                 size = 256 * size + waiting[k]
             flags = _DONTWAIT | _SNDMORE * (frame + 1 < frames)
-            failed = failed or _transfer(state, _SEND, socket, address(waiting) + data, size, flags) < 0
+            failed = failed or not _send_frame(state, socket, address(waiting) + data, size, flags)
             at = data + size
         lost += failed
     return lost
@@ -174,8 +201,8 @@ def take_turn(
         _record_latency(state, _now(state) - state[_READ_AT])
     if reply_bytes and _option(state, requests, _EVENTS) & _READABLE:  # a send may swallow the signal
         state[_place(state, _PENDING, REQUESTS)] = 1
-    source, used, messages = IDLE, 1 + 2 * HEADER, 0
-    while patience != SEND_ONLY and not messages:
+    source, used, messages = BACKLOG if _backlog_has_grown(state) else IDLE, 1 + 2 * HEADER, 0
+    while patience != SEND_ONLY and source != BACKLOG and not messages:
         source = _await_source(state, patience)
         if source <= WOKEN:
             state[_place(state, _PENDING, WOKEN)] = 0
@@ -190,13 +217,18 @@ def take_turn(
 
 
 class Pump:
-    def __init__(self, estimates: Outbox, replies: Outbox, message_bytes: int, busy_poll: bool) -> None:
+    def __init__(
+        self, estimates: Outbox, replies: Outbox, message_bytes: int, backlog_step: int, busy_poll: bool
+    ) -> None:
+        """A turn ends with BACKLOG whenever the bytes that libzmq holds have grown by `backlog_step`."""
         self._estimates, self._replies = estimates, replies
         self._state = np.zeros(_SOURCES, np.int64)
         self._state[: len(_FUNCTIONS)] = [
             ctypes.cast(each, ctypes.c_void_p).value or 0 for each in _FUNCTIONS
         ]
         self._state[_LIMIT], self._state[_SPINS] = message_bytes, busy_poll
+        # The counter is never freed: libzmq may hold messages for longer than this object lives.
+        self._state[_HELD], self._state[_STEP] = _libc.calloc(1, 8), backlog_step
         self._inbox = np.empty(_BATCH_BYTES + message_bytes + HEADER * (MAX_FRAMES + 3), np.uint8)
         self._view = self._inbox.data
         self._turn = take_turn.call
@@ -225,6 +257,9 @@ class Pump:
         )
         estimates.used = replies.used = 0
         return _decode(self._view[:size])
+
+    def held_bytes(self) -> int:
+        return ctypes.c_int64.from_address(int(self._state[_HELD])).value
 
     @property
     def lost_replies(self) -> int:

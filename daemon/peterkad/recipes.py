@@ -94,10 +94,6 @@ class Recipe:
     def compile(self) -> None:
         self.prototype(self.usual).estimator.compile()
 
-    def estimate_bytes(self) -> int:
-        """About the size of an estimate on the wire."""
-        return 9 * self._published(self.prototype(self.usual).estimator)
-
     def resume(
         self, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: Mapping[str, Any]
     ) -> Estimator:

@@ -13,7 +13,7 @@ from peterkad.settings import Settings, load_settings
 
 log = logging.getLogger("peterka")
 
-_SOCKET_LIMITS = ("message_bytes", "receive_queue", "send_queue")
+_SOCKET_LIMITS = ("message_bytes", "receive_queue", "send_queue", "backlog_mb")
 _TURN = 0.0002  # seconds for which this thread may keep the loop from the interpreter
 
 

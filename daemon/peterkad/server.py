@@ -8,16 +8,27 @@ import time
 from contextlib import ExitStack, suppress
 from typing import Any
 
-import msgspec
 import zmq
 
 import peterka
 from peterkad import wire
+from peterkad.backlog import STEPS, Backlog
 from peterkad.control import Control, Later
 from peterkad.engine import Engine
 from peterkad.errors import UserError
 from peterkad.outbox import encode
-from peterkad.pump import IDLE, REQUESTS, SAMPLES, SEND_ONLY, SUBSCRIPTIONS, TICK, UNTIL_TICK, WOKEN, Pump
+from peterkad.pump import (
+    BACKLOG,
+    IDLE,
+    REQUESTS,
+    SAMPLES,
+    SEND_ONLY,
+    SUBSCRIPTIONS,
+    TICK,
+    UNTIL_TICK,
+    WOKEN,
+    Pump,
+)
 from peterkad.recipes import Recipe, compile_all, recipes_for
 from peterkad.reloading import Reloader
 from peterkad.security import Access, access_for
@@ -27,7 +38,6 @@ from peterkad.upkeep import Upkeep
 
 log = logging.getLogger("peterka")
 
-_SEND_QUEUE_BYTES = 256 << 20
 _DRAIN_AT_STOP = 2.0  # seconds
 
 
@@ -41,9 +51,10 @@ class Server:
         self.endpoints: dict[str, str] = {}
         self._upkeep = Upkeep(self.engine, self.control, self.context)
         self._reloader = Reloader(settings)
-        self._pump = Pump(
-            self.engine.outbox, self.control.replies, settings.limits.message_bytes, settings.daemon.busy_poll
-        )
+        outboxes, limits = (self.engine.outbox, self.control.replies), settings.limits
+        step = (limits.backlog_mb << 20) // STEPS
+        self._pump = Pump(*outboxes, limits.message_bytes, step, settings.daemon.busy_poll)
+        self.engine.send_early = self._send
         self._latency: dict[str, Any] = dict.fromkeys(("p50", "p99", "p999"))
         self._intakes: list[Intake] = []
         self._recorded: set[bytes] = set()
@@ -67,7 +78,7 @@ class Server:
             self._drain()
             self._upkeep.stop(self.status())
             self.control.finish_deferred()
-            self._pump.turn(SEND_ONLY)
+            self._send()
         log.info("stopped")
 
     def status(self) -> dict[str, Any]:
@@ -76,6 +87,7 @@ class Server:
             "requests": control.requests,
             "failed_requests": control.failures,
             "lost_replies": self._pump.lost_replies,
+            "cut_off": self._backlog.cut_off,
             "disconnects": sum(intake.links.disconnects for intake in self._intakes),
         }
         return {
@@ -86,6 +98,7 @@ class Server:
             "shard": engine.shard,
             "streams": len(engine.streams),
             "memory": engine.memory,
+            "backlog": self._pump.held_bytes(),
             "counters": counters | self._upkeep.counters(),
             "state": self._upkeep.figures(),
             "latency": self._latency,
@@ -93,10 +106,6 @@ class Server:
 
     def _open(self, cleanup: ExitStack) -> None:
         daemon, limits = self.settings.daemon, self.settings.limits
-        # A queue is counted in messages, so large estimates get a shorter one.
-        largest = max((recipe.estimate_bytes() for recipe in self.engine.recipes.values()), default=1)
-        queue = min(limits.send_queue, max(1000, _SEND_QUEUE_BYTES // largest))
-        limits = msgspec.structs.replace(limits, send_queue=queue)
         cleanup.callback(self.context.term)
         sockets = {}
         for role, kind in (("samples", zmq.SUB), ("estimates", zmq.XPUB), ("control", zmq.ROUTER)):
@@ -107,6 +116,8 @@ class Server:
         self._intakes.append(Intake(sockets["samples"]))
         self._connect(daemon.feeds, self._upkeep.guard.access)
         self._outlets = [sockets["estimates"], sockets["control"]]
+        readers = self.endpoints["estimates"], self.endpoints["control"]
+        self._backlog = Backlog(limits.backlog_mb << 20, self._pump.held_bytes, readers)
         self._woken, self._waker = os.pipe()
         for descriptor in (self._woken, self._waker):
             os.set_blocking(descriptor, False)
@@ -166,10 +177,16 @@ class Server:
                 self._serve_signals()
             elif source == TICK:
                 self._tick()
+            elif source == BACKLOG:
+                self._backlog.review()
             patience = UNTIL_TICK
             if upkeep.busy:
-                turn(SEND_ONLY)
+                self._send()
                 patience = 0 if upkeep.work(source == IDLE) else 1  # a millisecond for the disk
+
+    def _send(self) -> None:
+        if self._pump.turn(SEND_ONLY)[0] == BACKLOG:
+            self._backlog.review()
 
     def _take_samples(self, intake: Intake, batch: list[list[Any]]) -> None:
         engine = self.engine
@@ -202,7 +219,7 @@ class Server:
 
     def _publish_status(self) -> None:
         self.engine.outbox.add((wire.STATUS_TOPIC, encode(self.status())))
-        self._pump.turn(SEND_ONLY)
+        self._send()
         self._pump.stir()
 
     def _tick(self) -> None:
@@ -230,6 +247,8 @@ class Server:
                 self.control.answer(batch)
             elif source == WOKEN:
                 os.read(self._woken, 4096)
+            elif source == BACKLOG:
+                self._backlog.review()
             elif source == IDLE:
                 break
 

@@ -80,6 +80,7 @@ class Limits(Table, frozen=True):
     events_per_second: Count = 50  # per stream; ten times as many in all
     receive_queue: Count = 64  # messages per peer; the kernel's socket buffers hold megabytes more
     send_queue: Count = 20_000  # messages per subscriber
+    backlog_mb: Count = 256  # of all that waits for subscribers and control clients
 
 
 class Raw(Table, frozen=True):

@@ -18,6 +18,7 @@ from peterkad.settings import Feed, Limits
 
 _LINGER_MS = 500
 _CONTROL_QUEUE = 1000  # replies per client
+_RECEIPT_QUEUE = 10_000  # per publisher; a receipt takes two places
 _BAD_ENDPOINT = (zmq.EINVAL, zmq.EPROTONOSUPPORT, errno.ENODEV, zmq.ENOCOMPATPROTO)
 
 
@@ -33,7 +34,8 @@ def new_socket(context: zmq.Context, kind: int, limits: Limits) -> zmq.Socket:
         socket.xpub_verbose, socket.sndhwm = 1, limits.send_queue
     else:
         socket.rcvhwm = limits.receive_queue
-        socket.sndhwm = 0 if kind == zmq.SUB else _CONTROL_QUEUE
+        # Receipts go to every publisher, and one that is idle never reads them.
+        socket.sndhwm = _RECEIPT_QUEUE if kind == zmq.SUB else _CONTROL_QUEUE
     if kind == zmq.ROUTER:
         socket.router_mandatory = 1
     return socket

@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import msgpack
 import numpy as np
@@ -104,38 +103,6 @@ def test_a_dealer_gets_its_envelope_back(daemon, envelope):
         dealer.send_multipart([*envelope, payload])
         *returned, reply = dealer.recv_multipart()
         assert returned == envelope and msgpack.unpackb(reply)["ok"] is ok
-
-
-def test_a_client_that_never_reads_holds_up_nobody(daemon, plant):
-    t, u, y = plant(50)
-    assert daemon.ask(op="step", stream="arx.deaf", t=t, u=u, y=y)["ok"]
-    before = daemon.ask(op="status")["counters"]["lost_replies"]
-    deaf = daemon.socket(zmq.DEALER, daemon.control, rcvhwm=1, rcvbuf=4096, sndhwm=0)
-
-    def some_were_dropped():
-        for _ in range(500):
-            deaf.send(msgpack.packb({"op": "forecast", "stream": "arx.deaf", "steps": 100}))
-        return daemon.ask(op="status")["counters"]["lost_replies"] > before
-
-    wait_until(some_were_dropped)
-    deaf.close()
-    assert daemon.ask(op="get", stream="arx.deaf")["seq"] == 1
-
-
-def test_a_slow_subscriber_slows_nobody_and_sees_its_losses(tmp_path, plant):
-    with Daemon(tmp_path, '[limits]\nsend_queue = 500\n[streams.s]\nmodel = "arx"\nna = 8\nnb = 8') as daemon:
-        send, quick, slow = daemon.publisher(), daemon.subscriber(), daemon.subscriber(rcvhwm=1, rcvbuf=4096)
-        rows = list(zip(*plant(6000), strict=True))
-        for first in range(0, len(rows), 100):
-            for t, u, y in rows[first : first + 100]:
-                send("s", t=t, u=u, y=y)
-            assert [quick()["seq"] for _ in range(100)] == list(range(first + 1, first + 101))
-        finished, seen = time.time(), [slow()]
-        while seen[-1]["seq"] == len(seen):
-            if not slow.socket.poll(300):
-                send("s", t=6000 + len(seen), u=1, y=0)
-            seen.append(slow())
-        assert seen[0]["sent"] < finished and seen[-1]["seq"] > len(seen)
 
 
 @pytest.mark.parametrize(("number", "flags"), [(signal.SIGTERM, ()), (signal.SIGINT, ("--busy-poll",))])

@@ -12,7 +12,7 @@ import zmq
 from hypothesis import given
 from hypothesis import strategies as st
 
-from daemons import new_context
+from daemons import new_context, wait_until
 from peterkad.outbox import Outbox, Template, encode, extended
 from peterkad.pump import REQUESTS, SAMPLES, SEND_ONLY, Pump
 
@@ -59,7 +59,7 @@ def test_the_pump_misses_no_signal_and_a_vanished_client_costs_only_its_reply(pa
     (xpub, _), (router, dealer) = pair(zmq.XPUB, zmq.SUB), pair(zmq.ROUTER, zmq.DEALER, router_mandatory=1)
     pull, push = pair(zmq.PULL, zmq.PUSH)
     replies, pipe = Outbox(), os.pipe()
-    pump, received = Pump(Outbox(), replies, 1024, False), defaultdict(list)
+    pump, received = Pump(Outbox(), replies, 1024, 1 << 30, False), defaultdict(list)
     pump.watch(pipe[0], [xpub, router, pull])
     messages = [[b"", b"a"], [bytes(1000), bytes(100), b"b"], [b"c"] * 40, *[[b"d"]] * 300]
     for frames in messages:
@@ -76,6 +76,7 @@ def test_the_pump_misses_no_signal_and_a_vanished_client_costs_only_its_reply(pa
     replies.add([received[REQUESTS][0][0], bytes(300), bytes(70_000)])
     pump.turn(SEND_ONLY)
     assert pump.lost_replies == 1 and dealer.recv_multipart() == [bytes(300), bytes(70_000)]
+    wait_until(lambda: pump.held_bytes() == 0)
 
     pump.latency()
     push.send(b"slow")

@@ -29,6 +29,7 @@ _QUANTILES = {"p50": "0.5", "p99": "0.99", "p999": "0.999"}
 _GAUGES = {
     "streams": ("streams", "Streams that are running."),
     "memory": ("stream_memory_bytes", "The streams' memory, as it counts against limits.memory_mb."),
+    "backlog": ("backlog_bytes", "What waits for slow readers, as it counts against limits.backlog_mb."),
     "set_aside": ("set_aside_streams", "Saved streams that the config does not fit."),
     "damaged_files": ("damaged_state_files", "State files that were found damaged at start-up."),
     "checkpoint_time": ("last_checkpoint_timestamp_seconds", "When the last checkpoint was on the disk."),
