@@ -216,6 +216,16 @@ def test_a_known_matrix_c_goes_through_the_innovation_form(scale):
     assert kf.noise_cov[0, 1] / np.sqrt(kf.noise_cov.diagonal().prod()) == pytest.approx(0.8, abs=0.04)
 
 
+@pytest.mark.parametrize("quantum", [1e-9, 2.0])
+@pytest.mark.parametrize("where", [0, 1])
+def test_a_slow_innovation_form_forgets_a_spike_from_before_it_knew_the_noise(where, quantum):
+    y = quantum * np.round(np.random.default_rng(0).normal(0, 1, (200, 2)) / quantum)
+    y[where, 0] = -9999
+    trace = Kalman(A=np.eye(2), C=np.eye(2), K=0.01 * np.eye(2)).run(None, y)
+    assert np.abs(trace.pred[50:]).max() < 1
+    assert_allclose(trace.pred_std[-1], y[2:].std(0), rtol=0.3)
+
+
 def test_the_innovation_form_goes_on_with_one_output():
     model, U, Y, _ = vector_armax(3000)
     Y[:, 1] = np.nan

@@ -158,12 +158,13 @@ def test_a_faulty_reading_is_not_believed(make, start, length, value):
     assert trace.pred_std[end + 100] == pytest.approx(clean.pred_std[end + 100], rel=0.2)
 
 
+@pytest.mark.parametrize("size", [1e3, 1e9])
 @pytest.mark.parametrize("where", [0, 1, 2, 3])
-def test_a_spike_in_the_first_samples_wears_off(make, where):
-    u, y = plant(1000)
-    y[where] = 1e9
+def test_a_spike_in_the_first_samples_wears_off(make, where, size):
+    u, y = plant(300)
+    y[where] = size
     trace = make().run(u, y)
-    assert rms(trace.error[800:]) < 0.16
+    assert rms(trace.error[30:130]) < 0.16
     assert trace.pred_std[-1] < 0.2
 
 
@@ -173,10 +174,19 @@ def test_a_real_jump_is_followed(make, size):
     y[200:] += size
     trace = make().run(u, y)
     assert (trace.flags[200:210] & Flag.CHANGE).any()
-    # So few particles are slower to move a state that has little noise and is not measured.
-    worst, settled = (1.5, 0.5) if make is MODELS["particle"] else (1, 0.16)
-    assert np.abs(trace.error[220:]).max() < worst
-    assert rms(trace.error[400:]) < settled
+    assert np.abs(trace.error[220:]).max() < 1
+    assert rms(trace.error[300:]) < 0.16
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_particles_follow_a_state_that_is_not_measured_as_the_exact_filter_does(size):
+    ratios = []
+    for seed in range(10):
+        u, y = plant(300, seed)
+        y[200:] += size
+        cloud, exact = MODELS["particle"](seed=seed), MODELS["kalman"]()
+        ratios.append(rms(cloud.run(u, y).error[220:]) / rms(exact.run(u, y).error[220:]))
+    assert np.median(ratios) < 1.2
 
 
 def test_a_wild_input_wears_off(make):

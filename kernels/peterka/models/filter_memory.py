@@ -71,7 +71,7 @@ def _dimensions(sizes: Sizes) -> dict[str, Any]:
         factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width,
         start=n, start_root=n * n + n, sensor_root=m * m + m, sight=m * n, doubt=n, tuning=m + 2,
         mean=width, spread=width, rows=rows * width, weights=rows, column=2 * rows,
-        used=m, error=m, sensor_variance=m, innovation=m, jump=m,
+        used=m, error=m, sensor_variance=m, innovation=m, jump=m, move=m,
     )  # fmt: skip
     if not nonlinear:
         return shared | dict(  # noqa: C408

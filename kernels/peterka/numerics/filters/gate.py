@@ -57,7 +57,7 @@ def judge(s: Any) -> int:
     for i in range(m):
         value = y[i]
         error[i] = miss = value - pred[i]
-        jump[i] = 0.0
+        jump[i], s.move[i] = 0.0, math.nan
         use = learning and value == value
         flags |= 0 if value == value else MISSING
         if use and guarded and dof[i] >= 1:
@@ -66,6 +66,7 @@ def judge(s: Any) -> int:
             z = miss * (1 / math.sqrt(variance))
             if dof[i] < 20:  # the normal deviate that is as rare as this Student-t one
                 z = math.copysign(math.sqrt((dof[i] - 0.5) * math.log1p(z * z / dof[i])), z)
+            s.move[i] = value - gates[i * GATE_SIZE + LAST_VALUE]
             verdict = _verdict(gates + i * GATE_SIZE, value, z, s.gate_open > 0)
             flags |= verdict
             if verdict & CHANGE:

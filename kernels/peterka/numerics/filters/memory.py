@@ -94,6 +94,7 @@ class FilterBlock(Block):
     spread: Cells  # a row: the variances of `mean`, without the measurement noise
     innovation: Cells  # per output: the part of its error that the outputs before it do not explain
     jump: Cells  # per output: the squared error that the filter must follow, or 0
+    move: Cells  # per output: the value minus the one before
     doubt: Cells  # per state: the variance that a jump adds
     transition: Cells  # rows: the effect of each state and input, then the shocks and their weights
     shock_spread: Cells  # a row: the shocks' variances

@@ -49,7 +49,7 @@ def student_density(s: Any) -> float:
 @kernel
 def learn_noise(s: Any) -> None:
     n, m, _ = sizes(s)
-    variance, count, quiet, z = part(s, VARIANCE), part(s, COUNT), part(s, QUIET), part(s, STANDARDISED)
+    variance, count, z = part(s, VARIANCE), part(s, COUNT), part(s, STANDARDISED)
     forgetting, guarded = s.tuning[FORGETTING], s.guarded != 0
     complete, growth = True, 1.0
     for i in range(m):
@@ -59,15 +59,17 @@ def learn_noise(s: Any) -> None:
             complete = False
             continue
         z[i] = min(max(s.error[i] / math.sqrt(spread + variance[i] / s.weight), -1e100), 1e100)
-        quiet[i] = quiet[i] + 1 if guarded and z[i] ** 2 < _TINY else 0.0
-        if quiet[i] >= _STALE:
-            count[i] = quiet[i] = 0.0
+        disproved = guarded and _is_disproved(s, i)
+        if disproved:
+            count[i] = 0.0
         count[i] = count[i] * (min(forgetting, _RECENT) if guarded else forgetting) + 1
         learned = variance[i] * ((count[i] - 1) + z[i] ** 2) / count[i]
         learned = min(max(learned, (RESOLUTION * shown(s, PRED)[i]) ** 2, 1e-200), 1e200)
         if s.error[i] == 0 and count[i] == 1:  # a plant at rest has shown no level yet
             count[i], learned = 0.0, variance[i]
         growth *= (learned / variance[i]) ** (1 / m) if m > 1 else learned / variance[i]
+        if disproved:  # the state is as far off as the old level said, until the next samples put it right
+            growth *= min(variance[i] / learned, 1e100)
         z[i] *= math.sqrt(variance[i] / learned)
         variance[i] = learned
     products = part(s, PRODUCTS)
@@ -81,6 +83,27 @@ def learn_noise(s: Any) -> None:
     for i in range(m):
         if count[i] < _WARM and s.used[i]:
             s.flags = int(s.flags) | WARMUP
+
+
+@inline
+def _is_disproved(s: Any, i: int) -> bool:
+    """Whether the noise has long been far smaller than its level. If so, its standardised value is that size.
+
+    A spike among the first samples spoils the state, and so the errors, for long. But no output can move
+    by less than its noise, whatever the state.
+    """
+    quiet, z, move = part(s, QUIET), part(s, STANDARDISED), s.move[i]
+    size = abs(z[i])
+    if abs(move) > 0:
+        size = min(size, abs(move) * math.sqrt(s.weight / part(s, VARIANCE)[i]))
+    if size * size < _TINY:
+        quiet[i] += 1
+    elif move != 0:
+        quiet[i] = 0.0
+    if quiet[i] < _STALE:
+        return False
+    quiet[i], z[i] = 0.0, math.copysign(size, z[i])
+    return True
 
 
 @kernel

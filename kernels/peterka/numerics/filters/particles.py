@@ -19,7 +19,7 @@ from peterka.numerics.filters.cloud import (
     weighted_sum,
 )
 from peterka.numerics.filters.draws import key_of, normals
-from peterka.numerics.filters.gate import GATE_SIZE, LAST_ERROR, LOG_2PI, plan_doubt
+from peterka.numerics.filters.gate import GATE_SIZE, LAST_ERROR, LEVEL, LOG_2PI, plan_doubt
 from peterka.numerics.filters.gaussian import (
     MOST_VARIANCE,
     add_sensors,
@@ -45,6 +45,7 @@ from peterka.numerics.jit import entry, inline, kernel
 LEAST_SHARE, HAS_CONSTANTS = range(2)  # in `tuning`
 _ADVANCE, _JUMP, _PULL, _PURPOSES = range(4)  # each sample has a random stream for each
 _FEW, _SURPRISE = 5, 3  # effective particles; deviations
+_EDGE, _BEHIND = 1.5, 1.8  # deviations; the recent mean of their squares
 _JITTER = 0.6  # of the posterior's deviation; with much less, a constant ends up far too certain
 _LONGEST = 100  # the periods of a gap that are simulated
 
@@ -161,14 +162,23 @@ def _correct(s: Any, flags: int) -> int:
 
 @inline
 def _would_collapse(s: Any, scores: Any) -> bool:
-    """After a start, a gap, a jump or a surprise, hardly a particle is near the measurement."""
-    unsettled = s.gate_open > 0 or s.samples <= 2 * s.states
+    """Whether too few particles are near the measurement to stand for the posterior.
+
+    After a start, a gap, a jump or a surprise, that is a handful. While the plant keeps ahead of the cloud,
+    each weighting keeps only its edge, so it would narrow just when it has to move.
+    """
+    count = s.particle_count
+    unsettled, behind = s.gate_open > 0 or s.samples <= 2 * s.states, False
     for i in range(s.outputs):
-        unsettled |= s.used[i] != 0 and abs(s.gates[i * GATE_SIZE + LAST_ERROR]) > _SURPRISE
-    if s.guarded == 0 or not unsettled:
+        gate = s.gates + i * GATE_SIZE
+        if s.used[i]:
+            unsettled |= abs(gate[LAST_ERROR]) > _SURPRISE
+            behind |= abs(gate[LAST_ERROR]) > _EDGE and (gate[LEVEL] > _BEHIND or s.gate_open > 0)
+    if s.guarded == 0 or not (unsettled or behind):
         return False
-    normalise(s.points, scores, s.particle_count)
-    return weighted_sum(s.points, s.points, 0.0, s.particle_count) * min(_FEW, s.particle_count / 10) > 1
+    normalise(s.points, scores, count)
+    least = count / 2 if behind else min(_FEW, count / 10)
+    return weighted_sum(s.points, s.points, 0.0, count) * least > 1
 
 
 @kernel
