@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from filterpy import kalman as filterpy
+from scipy.linalg import expm
 from statsmodels.tsa.statespace import kalman_filter, kalman_smoother
 
 import peterka
@@ -54,10 +55,10 @@ def test_kalman_step(race, n, m, settled, faster):
 
 
 @pytest.mark.parametrize("missing", [0, 0.1])
-@pytest.mark.parametrize(("n", "faster"), [(1, None), (4, 5), (16, 2), (64, None)])
+@pytest.mark.parametrize(("n", "faster"), [(1, None), (4, 5), (16, 2), (64, 1), (128, 1)])
 def test_kalman_run(race, n, faster, missing):
     """Both keep the predictions with their variances, and the filtered states with their covariances."""
-    system, count = random_system(0, n, 2), 20_000 // max(n // 4, 1) if n < 64 else 500
+    system, count = random_system(0, n, 2), 20_000 // max(n // 4, 1) if n < 64 else 32_000 // n
     U, Y, _ = simulate(system, count, missing=missing)
     unkept = (
         kalman_filter.MEMORY_NO_PREDICTED | kalman_filter.MEMORY_NO_GAIN | kalman_filter.MEMORY_NO_SMOOTHING
@@ -78,6 +79,25 @@ def test_kalman_run(race, n, faster, missing):
         kf.run(None, Y, keep=("state", "state_cov"))
 
     race(f"Kalman.run, {n} states, {missing:.0%} missing", (ours, count), peers, faster=faster)
+
+
+@pytest.mark.parametrize("n", [4, 16])
+def test_kalman_on_uneven_stamps(race, n):
+    """Each interval needs its own discretisation. The peer's is Van Loan's, with no filter after it."""
+    system = random_system(0, n, 2)
+    U, Y, _ = simulate(system, 500)
+    A, intervals = system["A"] - np.eye(n), np.random.default_rng(0).uniform(0.09, 0.11, len(Y))
+    kf, block = (
+        peterka.Kalman(**system | {"A": A}, continuous=True),
+        np.block([[-A, system["Q"]], [0 * A, A.T]]),
+    )
+
+    def ours():
+        kf.forget_time()
+        kf.run(U, Y, intervals.cumsum())
+
+    peers = {"scipy's expm": (lambda: [expm(each * block) for each in intervals], len(Y))}
+    race(f"Kalman.run, continuous, uneven stamps, {n} states", (ours, len(Y)), peers)
 
 
 @pytest.mark.parametrize("n", [4, 16])

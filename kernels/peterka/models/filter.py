@@ -14,6 +14,8 @@ from peterka.models.filter_memory import Memory, Sizes
 from peterka.numerics import clock
 from peterka.numerics.filters.gate import FRESH_GATE
 from peterka.numerics.filters.memory import (
+    COVARIANCE,
+    DEVIATIONS,
     DOF,
     GIVEN_SCALARS,
     NOT_FINITE,
@@ -143,7 +145,7 @@ class Filter(Estimator):
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
         where, start = places(self.layout()), self._memory.where["estimate"].start
         kept = {name: np.empty((len(rows.y), *where[name][1])) for name in keep}
-        detail = 2 if "state_cov" in keep else 1 if "state_std" in keep else 0
+        detail = DEVIATIONS * ("state_std" in keep) | COVARIANCE * ("state_cov" in keep)
         histories = [(start + where[name][0].start, history) for name, history in kept.items()]
         trace = self._run_on(self._ready(), rows, histories, detail)
         trace.kept = kept

@@ -14,6 +14,7 @@ from peterka.numerics.filters.gate import GATE_SIZE
 from peterka.numerics.filters.memory import GIVEN_SCALARS, PER_OUTPUT, REFUSED, FilterBlock
 from peterka.numerics.filters.noise import PRODUCTS
 from peterka.numerics.filters.steps import JOB_SIZE
+from peterka.numerics.filters.triangle import PANEL_CHUNKS
 from peterka.numerics.lanes import LANES
 
 # What is saved: these arrays, the factor, and as "progress" these numbers.
@@ -68,15 +69,18 @@ def _dimensions(sizes: Sizes) -> dict[str, Any]:
         noise_at=noise_at * learns_noise, cov_at=cov_at, estimate=cov_at + shown * shown,
         state=n + p, now=p + m, valid=2 * (p + m), given=GIVEN_SCALARS + p + m, job=JOB_SIZE, spare_end=LANES,
         clock=len(CLOCK_FIELDS), gates=m * GATE_SIZE, noise=(PRODUCTS + m) * m * learns_noise,
-        factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width,
+        factor=(m + n + tags) * width, pivots=m + n + tags, previous=n * width + n + LANES,
         start=n, start_root=n * n + n, sensor_root=m * m + m, sight=m * n, doubt=n, tuning=m + 2,
-        mean=width, spread=width, rows=rows * width, weights=rows, column=2 * rows,
+        mean=width, spread=width, rows=rows * width, weights=rows,
+        floors=m, lane_numbers=np.arange(LANES), panel=PANEL_CHUNKS * LANES,
+        weighted=rows * LANES, moves=LANES * width,
         used=m, error=m, sensor_variance=m, innovation=m, jump=m, move=m,
     )  # fmt: skip
     if not nonlinear:
         return shared | dict(  # noqa: C408
-            system=stretch + m * p, transition=(2 * n + p) * width + n, work=width + m * n + 5 * stretch,
-            shock_spread=width, noise_factor=(m + n) * width, noise_pivots=m + n,
+            system=stretch + m * p, transition=(2 * n + p) * width + n, shock_spread=width,
+            work=width + m * n + 6 * stretch + LANES, noise_factor=(m + n) * width, noise_pivots=m + n,
+            noise_roots=m + n,
         )  # fmt: skip
     return shared | dict(  # noqa: C408
         shock_root=n * n + n, functions=8, transition=(2 * n + m + 1) * n, work=width + m * n + p,

@@ -12,11 +12,11 @@ from peterka.checks import Array, Channels, Rows
 from peterka.flags import LATE
 from peterka.models.filter import MAX_STATES, Filter, first_state, named
 from peterka.models.filter_memory import Memory, Sizes
+from peterka.numerics.blocks import whole_chunks
 from peterka.numerics.filters import linear, noise
-from peterka.numerics.filters.memory import (
-    NO_PERIOD,
-)
+from peterka.numerics.filters.memory import NO_PERIOD
 from peterka.numerics.filters.smoothing import smooth_back
+from peterka.numerics.lanes import LANES
 
 _VAGUE = 1e12  # the default P0, in variances of the noise
 
@@ -132,7 +132,7 @@ class Kalman(Filter):
         states = np.ascontiguousarray(states[:, :inner])
         covs = np.empty((len(states), inner, inner))
         factors = factors.reshape(*pivots.shape, memory.dimensions["width"])
-        scratch = np.zeros(5 * inner * inner)
+        scratch = np.zeros((4, inner, whole_chunks(inner)))
         smooth_back.call(factors, pivots, innovations, states, covs, scratch, memory.dimensions["x_lane"])
         smoothed = Smoothed(
             np.full((count, n), np.nan), np.full((count, n, n), np.nan), flags, fresh.log_likelihood
@@ -179,9 +179,10 @@ class Kalman(Filter):
             return A, self._matrices.get("Q", 0 * A)
         if not self.sample_time:
             self._fail(memory, NO_PERIOD)
-        stretch = np.empty((4, 2 * A.size + self._matrices["B"].size))
-        linear.one_stretch.call(stretch.ravel(), memory["system"], self.sample_time, len(A), len(self.inputs))
-        return stretch[0, : A.size].reshape(A.shape), stretch[0, -A.size :].reshape(A.shape)
+        size = 2 * A.size + self._matrices["B"].size
+        stretch = np.zeros(5 * size + 2 * LANES)
+        linear.one_stretch.call(stretch, memory["system"], self.sample_time, len(A), len(self.inputs))
+        return stretch[: A.size].reshape(A.shape), stretch[size - A.size : size].reshape(A.shape)
 
     def describe(self) -> dict[str, Any]:
         described = super().describe() | {name: matrix.copy() for name, matrix in self._matrices.items()}

@@ -14,11 +14,7 @@ from peterka.models.filter import MAX_STATES, Filter, first_state, named, root_o
 from peterka.models.filter_memory import Memory, Sizes
 from peterka.models.functions import UserFunction, evaluated, plain
 from peterka.numerics.filters import calls, transforms
-from peterka.numerics.filters.memory import (
-    FAILED,
-    IMPOSSIBLE,
-    WAITING,
-)
+from peterka.numerics.filters.memory import FAILED, IMPOSSIBLE, WAITING
 from peterka.numerics.filters.steps import SHOW, SHOW_COVARIANCE, stage_run
 
 MAX_FLOATS = 20_000_000  # particles × (states + outputs)

@@ -13,14 +13,7 @@ from numba.extending import intrinsic
 
 from peterka.checks import LARGEST
 from peterka.numerics.cells import SOLO
-from peterka.numerics.filters.memory import (
-    DONE,
-    FAILED,
-    copy,
-    fill,
-    held,
-    sizes,
-)
+from peterka.numerics.filters.memory import DONE, FAILED, copy, fill, held, sizes
 from peterka.numerics.jit import kernel
 
 F, H, F_JACOBIAN, H_JACOBIAN, LIKELIHOOD = range(5)  # places in `functions`

@@ -4,13 +4,7 @@ import math
 from typing import Any
 
 from peterka.flags import CHANGE, CORRELATED, MISSING, OUTLIER, STUCK
-from peterka.numerics.filters.memory import (
-    DOF,
-    PRED,
-    fill,
-    shown,
-    sizes,
-)
+from peterka.numerics.filters.memory import DOF, PRED, fill, shown, sizes
 from peterka.numerics.jit import inline, kernel
 
 GATE_FIELDS = (

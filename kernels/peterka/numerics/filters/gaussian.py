@@ -10,6 +10,8 @@ from typing import Any
 from peterka.flags import CHANGE
 from peterka.numerics.filters.gate import LOG_2PI, plan_doubt
 from peterka.numerics.filters.memory import (
+    COVARIANCE,
+    DEVIATIONS,
     DOF,
     PER_OUTPUT,
     PRED_STD,
@@ -18,9 +20,11 @@ from peterka.numerics.filters.memory import (
     shown,
     sizes,
 )
-from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, eliminate, lay_root, variances
+from peterka.numerics.filters.products import TILE, mirror, product
+from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, variances
+from peterka.numerics.filters.triangle import triangulate
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, fma
+from peterka.numerics.lanes import LANES
 
 _SETTLED = 1e-13  # the relative change per sample under which a covariance has converged
 _ROUNDING = 1e-28  # of an output's variance: what is left of it once exact sensors have explained it
@@ -60,16 +64,15 @@ def _update_factor(s: Any, flags: int) -> None:
     factor, pivots, previous = s.factor + m * width, s.pivots, s.previous
     folds = s.noises_folded != 0 and s.weight == 1 and not flags & CHANGE
     count = _add_unmeasured(s) if folds else _add_noises(s, flags)
-    was_calm = s.calm != 0
+    was_calm, old_pivots = s.calm != 0, previous + n * width
     if was_calm:
         copy_rows(factor, previous, n * width)
-    take_out_outputs(s, count, folds)
-    x_lane, calm = s.x_lane, True
-    for j in range(n + s.tags):
-        own, own_weight = s.noise_factor + (m + j) * width, s.noise_pivots[m + j] if folds and j < n else 0.0
-        pivot = eliminate(s, factor + j * width, x_lane + j, count, 0.0, own, own_weight)
-        calm &= j >= n or abs(pivot - pivots[m + j]) <= _SETTLED * pivot
-        pivots[m + j] = pivot
+    for j in range(n):
+        old_pivots[j] = pivots[m + j]
+    take_out(s, m + n + s.tags, count, folds)
+    calm = True
+    for j in range(n):
+        calm &= abs(pivots[m + j] - old_pivots[j]) <= _SETTLED * pivots[m + j]
     steady = calm and was_calm and s.weight == 1 and not flags & CHANGE and _is_unmoved(s)
     s.calm, s.steady = calm, s.span if steady and s.lost == 0 else 0.0
     s.rows_span, s.published = math.nan, 0.0
@@ -81,9 +84,9 @@ def fold_noises(s: Any) -> None:
     n, m, width = sizes(s)
     count = _add_shocks(s, 0)
     count += lay_root(s.sensor_root, m, s.rows + count * width, s.weights + count, width, s.y_lane)
+    triangulate(s, s.noise_factor, s.noise_pivots, s.y_lane, m + n, count, 0, 0)
     for j in range(m + n):
-        out = s.noise_factor + j * width
-        s.noise_pivots[j] = eliminate(s, out, s.y_lane + j, count, 0.0, out, 0.0)
+        s.noise_roots[j] = math.sqrt(s.noise_pivots[j])
 
 
 @inline
@@ -128,26 +131,22 @@ def add_sensors(s: Any, count: int) -> int:
 
 
 @inline
-def take_out_outputs(s: Any, count: int, folds: bool) -> None:
-    """Set the outputs' part of the factor, and `log_determinant`."""
-    _, m, width = sizes(s)
-    factor, pivots, used, y_lane = s.factor, s.pivots, s.used, s.y_lane
-    logarithm, product = 0.0, 1.0
+def take_out(s: Any, size: int, count: int, folds: bool) -> None:
+    """Set the first `size` rows of the factor, which begin with the outputs', and `log_determinant`."""
+    n, m, _ = sizes(s)
     for i in range(m):
-        out, pivot = factor + i * width, 0.0
-        if used[i]:
-            floor = _ROUNDING * (s.spread[y_lane + i] + s.sensor_variance[i])
-            own, own_weight = s.noise_factor + i * width, s.noise_pivots[i] if folds else 0.0
-            pivot = eliminate(s, out, y_lane + i, count, floor * s.exact_sensor, own, own_weight)
-        else:
-            clear_rows(out, width)
-        pivots[i] = pivot
+        rounding = _ROUNDING * (s.spread[s.y_lane + i] + s.sensor_variance[i])
+        s.floors[i] = rounding * s.exact_sensor if s.used[i] else math.inf
+    triangulate(s, s.factor, s.pivots, s.y_lane, size, count, m, m + n if folds else 0)
+    logarithm, running = 0.0, 1.0
+    for i in range(m):
+        pivot = s.pivots[i]
         if pivot > 0:
             logarithm += LOG_2PI
-            product *= pivot
-            if not 1e-20 < product < 1e20:  # one logarithm usually serves all the outputs
-                logarithm, product = logarithm + math.log(product), 1.0
-    s.log_determinant = logarithm + math.log(product)
+            running *= pivot
+            if not 1e-20 < running < 1e20:  # one logarithm usually serves all the outputs
+                logarithm, running = logarithm + math.log(running), 1.0
+    s.log_determinant = logarithm + math.log(running)
 
 
 @kernel
@@ -220,30 +219,27 @@ def show_deviations(s: Any) -> None:
 
 @kernel
 def publish(s: Any, detail: int) -> None:
-    """Put the states' deviations in the estimate, and at `detail` 2 their covariance."""
+    """Put the states' deviations in the estimate, their covariance, or both."""
     _, m, width = sizes(s)
     n, x_lane = s.shown_states, s.x_lane
     factor, pivots = s.factor + m * width, s.pivots + m
-    row, cov = s.work, s.estimate + s.cov_at
-    if detail == 2:
-        _multiply_out(cov, factor + x_lane, pivots, n, width)
-    else:
-        variances(row, factor, pivots, n, width)
-    deviation = shown(s, PER_OUTPUT) + n
-    for j in range(n):
-        deviation[j] = math.sqrt(cov[j * n + j] if detail == 2 else row[x_lane + j])
+    if detail & COVARIANCE:
+        _multiply_out(s.estimate + s.cov_at, factor + x_lane, pivots, n, width, s.previous)
+    if detail & DEVIATIONS:
+        variances(s.work, factor, pivots, n, width)
+        for j in range(n):
+            shown(s, PER_OUTPUT)[n + j] = math.sqrt(s.work[x_lane + j])
 
 
 @inline
-def _multiply_out(cov: Any, factor: Any, pivots: Any, n: int, width: int) -> None:
-    """U'·diag(d)·U. Slopes are multiplied first, for exact symmetry.
-
-    A chunk may run on into the next row of `cov`, which is written later, or into the spare end.
-    """
-    for i in range(n):
+def _multiply_out(cov: Any, factor: Any, pivots: Any, n: int, width: int, scaled: Any) -> None:
+    """U'·diag(d)·U. The last row may run on into the spare end."""
+    for k in range(n):
         for b in range(0, n, LANES):
-            total = 0.0
-            for k in range(min(i + 1, b + LANES)):
-                slopes = factor + k * width
-                total = fma(slopes[i] * slopes.chunk[b], pivots[k], total)
-            cov.chunk[i * n + b] = total
+            scaled.chunk[k * width + b] = factor.chunk[k * width + b] * pivots[k]
+    for i in range(0, n, TILE):
+        end = min(i + TILE, n)
+        product(
+            (cov + i * (n + 1), n), (scaled + i, 1, width), (factor + i, width), (end - i, end, n - i), False
+        )
+    mirror(cov, n)

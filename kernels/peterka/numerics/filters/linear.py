@@ -17,15 +17,7 @@ from peterka.numerics.filters.gaussian import (
     see,
     show_deviations,
 )
-from peterka.numerics.filters.memory import (
-    DONE,
-    PRED,
-    copy,
-    fill,
-    open_filter,
-    shown,
-    sizes,
-)
+from peterka.numerics.filters.memory import DONE, PRED, copy, fill, open_filter, shown, sizes
 from peterka.numerics.filters.noise import (
     FIRST_GUESS,
     LEARNS,
@@ -35,7 +27,8 @@ from peterka.numerics.filters.noise import (
     part,
     student_density,
 )
-from peterka.numerics.filters.rows import clear_rows, combine, lay_root, root_of, variances
+from peterka.numerics.filters.products import TILE, product
+from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, root_of, variances
 from peterka.numerics.filters.spans import discretise, repeat, stretch_size
 from peterka.numerics.filters.steps import ACT, LOOK_AHEAD, verbs
 from peterka.numerics.jit import entry, inline, kernel
@@ -75,14 +68,22 @@ def _advance_rows(s: Any, span: float) -> None:
     rows, weights, transition = s.rows, s.weights, s.transition
     factor, pivots = s.factor + m * width, s.pivots + m
     x_lane, count = s.x_lane, 0
-    for i in range(n):
-        if pivots[i] > 0:
-            row, slopes = rows + count * width, factor + i * width + x_lane + i
-            combine(row, slopes, transition + i * width, n - i, width, 0)
-            if s.tags:
-                row[x_lane + n + i] = 1.0
-            weights[count] = pivots[i]
-            count += 1
+    for first in range(0, n, TILE):
+        tile, size, doubt = rows + count * width, min(TILE, n - first), 0.0
+        for i in range(first, first + size):
+            doubt += pivots[i]
+        if doubt > 0:
+            slopes, effects = factor + first * (width + 1) + x_lane, transition + first * width
+            product((tile, width), (slopes, width, 1), (effects, width), (size, n - first, width), False)
+        for i in range(first, first + size):
+            if pivots[i] > 0:
+                row, source = rows + count * width, tile + (i - first) * width
+                if count != i:
+                    copy_rows(source, row, width)
+                if s.tags:
+                    row[x_lane + n + i] = 1.0
+                weights[count] = pivots[i]
+                count += 1
     variances(s.spread, rows, weights, count, width)
     for b in range(0, width, LANES):
         s.spread.chunk[b] += s.shock_spread.chunk[b]
@@ -187,6 +188,6 @@ def act(address: int, verb: int) -> int:
 
 @entry("void(f8[::1], f8[::1], f8, i8, i8)")
 def one_stretch(stretch: Any, rates: Any, seconds: float, n: int, p: int) -> None:
-    """`stretch` must have room for three more, which are scratch."""
+    """`stretch` must have room for four more and two chunks, which are scratch."""
     out = floats_at(stretch.ctypes.data)
     discretise(out, floats_at(rates.ctypes.data), seconds, n, p, out + stretch_size(n, p))

@@ -78,7 +78,7 @@ class FilterBlock(Block):
     rows_span: Number  # the span that `rows` are for
     loaded_span: Number  # the span that `transition` is for
     lost: Number  # the prediction overflowed, so the prior stands in for it
-    published: Number  # 1 if the states' deviations are current, 2 if their covariance is too
+    published: Number  # which of DEVIATIONS and COVARIANCE are current
     resampled: Number  # the predicted particles have equal masses
     log_total: Number  # the log of the sum of exp(`log_masses`); NaN if `masses` are stale
     noises_folded: Number  # `noise_factor` is in use
@@ -100,8 +100,13 @@ class FilterBlock(Block):
     shock_spread: Cells  # a row: the shocks' variances
     noise_factor: Cells  # the shocks and R as one triangle over outputs and states
     noise_pivots: Cells
-    previous: Cells  # the states' part of the factor before the last update
-    column: Cells  # two floats for each of `rows`
+    noise_roots: Cells  # their square roots
+    previous: Cells  # the states' part of the factor before the last update, then its pivots
+    floors: Cells  # per output: the variance under which it tells nothing; infinite if it is not used
+    lane_numbers: Cells  # 0, 1, 2…
+    panel: Cells  # these three are for triangle.py
+    weighted: Cells
+    moves: Cells
     points: Cells  # [state][point]: where a user's function is evaluated
     images: Cells  # [value][point]: what it returned
     ahead: Cells  # the predicted particles, or the factor and pivots of the predicted state
@@ -121,6 +126,9 @@ CLOSED, OBSERVED, WAITING, REFUSED = range(4)
 
 # An estimate begins with these, each one value per output. The state follows.
 PRED, PRED_STD, LO, HI, DOF, SHOWN_ERROR, PER_OUTPUT = range(7)
+
+# The bits that ask for the states' uncertainty.
+DEVIATIONS, COVARIANCE = 1, 2
 
 # What a kernel returns. A user's function that failed gives `FAILED` plus its place in `functions`.
 DONE, NOT_FINITE, NO_PERIOD, IMPOSSIBLE, FAILED = range(5)

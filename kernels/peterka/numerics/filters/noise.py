@@ -10,12 +10,7 @@ from typing import Any
 
 from peterka.flags import WARMUP
 from peterka.numerics.filters.gate import GATE_SIZE, RESOLUTION, RUN
-from peterka.numerics.filters.memory import (
-    DOF,
-    PRED,
-    shown,
-    sizes,
-)
+from peterka.numerics.filters.memory import DOF, PRED, shown, sizes
 from peterka.numerics.filters.rows import root_of
 from peterka.numerics.jit import inline, kernel
 
@@ -111,7 +106,7 @@ def load_noise(s: Any) -> None:
     """Derive the sensors' root, the degrees of freedom and the covariance that is shown."""
     m = s.outputs
     variance, count, products = part(s, VARIANCE), part(s, COUNT), part(s, PRODUCTS)
-    cov, scale = s.estimate + s.noise_at, s.column
+    cov, scale = s.estimate + s.noise_at, s.floors
     for i in range(m):
         scale[i] = math.sqrt(variance[i] / (products[i * m + i] + 1e-6))
         s.sensor_variance[i], shown(s, DOF)[i] = variance[i], count[i]

@@ -20,14 +20,10 @@ from peterka.numerics.filters.cloud import (
 )
 from peterka.numerics.filters.draws import key_of, normals
 from peterka.numerics.filters.gate import GATE_SIZE, LAST_ERROR, LEVEL, LOG_2PI, plan_doubt
-from peterka.numerics.filters.gaussian import (
-    MOST_VARIANCE,
-    add_sensors,
-    publish,
-    show_deviations,
-    take_out_outputs,
-)
+from peterka.numerics.filters.gaussian import MOST_VARIANCE, add_sensors, publish, show_deviations, take_out
 from peterka.numerics.filters.memory import (
+    COVARIANCE,
+    DEVIATIONS,
     DONE,
     IMPOSSIBLE,
     PER_OUTPUT,
@@ -221,7 +217,7 @@ def _score(s: Any, scores: Any) -> int:
         for k in range(count if s.weight != 1 else 0):
             scores[k] *= s.weight
         return status
-    take_out_outputs(s, add_sensors(s, 0), False)
+    take_out(s, m, add_sensors(s, 0), False)
     fill(scores, count, -0.5 * s.log_determinant)
     seen, pivots = s.seen, s.pivots
     for i in range(m):
@@ -269,10 +265,10 @@ def _publish(s: Any, detail: int) -> None:
         return
     n, count, mean = s.states, s.particle_count, s.state
     masses, particles = s.masses, s.particles
-    for j in range(n):
+    for j in range(n if detail & DEVIATIONS else 0):
         row = particles + j * count
         shown(s, PER_OUTPUT)[n + j] = math.sqrt(moment(masses, row, mean[j], row, mean[j], count))
-    if detail == 2:
+    if detail & COVARIANCE:
         covariance(s.estimate + s.cov_at, masses, particles, mean, n, count)
 
 

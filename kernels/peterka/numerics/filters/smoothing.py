@@ -9,58 +9,46 @@ holds for a singular Q and for a vague P0.
 from typing import Any
 
 from peterka.numerics.cells import floats_at
-from peterka.numerics.filters.memory import (
-    copy,
-    fill,
+from peterka.numerics.filters.memory import copy
+from peterka.numerics.filters.products import mirror, product
+from peterka.numerics.jit import entry
+
+
+@entry(
+    "void(f8[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[:, :, ::1], i8)",
+    nogil=True,
+    hand_tuned=True,
 )
-from peterka.numerics.filters.spans import multiply
-from peterka.numerics.jit import entry, kernel
-
-
-@entry("void(f8[:, :, ::1], f8[:, ::1], f8[:, ::1], f8[:, ::1], f8[:, :, ::1], f8[::1], i8)", nogil=True)
 def smooth_back(
     factors: Any, pivots: Any, innovations: Any, states: Any, covs: Any, zeros: Any, x_lane: int
 ) -> None:
-    """Turn filtered `states` into smoothed ones, and fill `covs`. `zeros` is scratch for five n×n."""
-    (count, n), m = states.shape, innovations.shape[1]
+    """Turn filtered `states` into smoothed ones, and fill `covs`. `zeros` is scratch: [4][n][chunks]."""
+    (count, n), m, step = states.shape, innovations.shape[1], zeros.shape[2]
+    height, width, square = factors.shape[1], factors.shape[2], (n, n, n)
     mean = floats_at(zeros.ctypes.data)
-    earlier, cov = mean + n * n, mean + 2 * n * n
-    slopes, work = mean + 3 * n * n, mean + 4 * n * n
+    cov, half, work = mean + n * step, mean + 2 * n * step, mean + 3 * n * step
     for j in range(n if count else 0):
-        cov[j * n + j] = pivots[count - 1, m + j]
+        cov[j * step + j] = pivots[count - 1, m + j]
     for k in range(count - 1, -1, -1):
+        factor = floats_at(factors.ctypes.data) + k * height * width + x_lane
+        slopes, tags, rest = factor + m * width, factor + m * width + n, factor + (m + n) * width + n
+        product((work, step), (mean, 0, 1), (slopes, width), (1, n, n), False)
+        for j in range(n):
+            states[k, j] += work[j]
+        product((half, step), (cov, step, 1), (slopes, width), square, False)
+        product((work, step), (slopes, 1, width), (half, step), square, False)
+        smoothed = floats_at(covs.ctypes.data) + k * n * n
         for i in range(n):
-            for j in range(n):
-                slopes[i * n + j] = factors[k, m + i, x_lane + j]
-                states[k, j] += mean[i] * slopes[i * n + j]
-        _sandwich(floats_at(covs.ctypes.data) + k * n * n, slopes, cov, n, work)
-        tags = x_lane + n
-        fill(earlier, n, 0.0)
-        for i in range(m + n):
-            value = innovations[k, i] if i < m else mean[i - m]
-            for j in range(n):
-                earlier[j] += value * factors[k, i, tags + j]
-                if i >= m:
-                    slopes[(i - m) * n + j] = factors[k, i, tags + j]
-        copy(earlier, mean, n)
-        _sandwich(cov, slopes, cov, n, work)
+            copy(work + i * step, smoothed + i * n, n)
+        mirror(smoothed, n)
+
+        news = floats_at(innovations.ctypes.data) + k * m
+        product((work, step), (news, 0, 1), (factor + n, width), (1, m, n), False)
+        product((work, step), (mean, 0, 1), (tags, width), (1, n, n), True)
+        copy(work, mean, n)
+        product((half, step), (cov, step, 1), (tags, width), square, False)
+        product((cov, step), (tags, 1, width), (half, step), square, False)
         for r in range(n):
-            for i in range(r, n):
-                share = pivots[k, m + n + r] * factors[k, m + n + r, tags + i]
-                for j in range(r, n):
-                    cov[i * n + j] += share * factors[k, m + n + r, tags + j]
-
-
-@kernel
-def _sandwich(out: Any, bread: Any, filling: Any, n: int, work: Any) -> None:
-    """out = bread'·filling·bread, exactly symmetric. `out` may be `filling`."""
-    multiply(work, filling, bread, n, n, n)
-    fill(out, n * n, 0.0)
-    for k in range(n):
-        for i in range(n):
-            row, factor = out + i * n, bread[k * n + i]
-            for j in range(i + 1):
-                row[j] += factor * work[k * n + j]
-    for i in range(n):
-        for j in range(i):
-            out[j * n + i] = out[i * n + j]
+            for j in range(n):
+                work[r * step + j] = pivots[k, m + n + r] * rest[r * width + j]
+        product((cov, step), (rest, 1, width), (work, step), square, True)

@@ -6,11 +6,10 @@ A *stretch* is Φ, Γ and Q in x' = Φ x + Γ u + w, w ~ N(0, Q): n×n, n×p and
 import math
 from typing import Any
 
-from peterka.numerics.filters.memory import (
-    copy,
-    fill,
-)
+from peterka.numerics.filters.memory import copy
+from peterka.numerics.filters.products import mirror, product
 from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES
 
 _SHORT = 0.25  # |A|·seconds for which a Taylor series is quick and cancels little
 _TERMS = 15  # of it; the first one left out is under 1e-17
@@ -22,30 +21,24 @@ def stretch_size(n: int, p: int) -> int:
 
 
 @kernel
-def multiply(out: Any, left: Any, right: Any, rows: int, inner: int, columns: int) -> None:
-    fill(out, rows * columns, 0.0)
-    for i in range(rows):
-        for k in range(inner):
-            factor = left[i * inner + k]
-            if factor != 0:
-                for j in range(columns):
-                    out[i * columns + j] += factor * right[k * columns + j]
+def _multiply(out: Any, left: Any, right: Any, n: int, columns: int) -> None:
+    """Spoils up to a chunk after `out`."""
+    product((out, columns), (left, n, 1), (right, columns), (n, n, columns), False)
 
 
 @kernel
 def _follow(first: Any, then: Any, n: int, p: int, work: Any) -> None:
-    """Extend `first` by `then`, which may be the same stretch. `work` holds a stretch and n×n more."""
+    """Extend `first` by `then`, which may be the same stretch. `work` holds two, and two chunks."""
     gamma, q, size = n * n, n * (n + p), stretch_size(n, p)
-    half = work + size
-    multiply(work, then, first, n, n, n)
-    multiply(work + gamma, then, first + gamma, n, n, p)
-    multiply(half, then, first + q, n, n, n)
+    half = work + size + LANES
+    _multiply(work, then, first, n, n)
+    _multiply(work + gamma, then, first + gamma, n, p)
+    _multiply(half, then, first + q, n, n)
     for i in range(n):
-        for j in range(i + 1):
-            total = 0.0
-            for k in range(n):
-                total += half[i * n + k] * then[j * n + k]
-            work[q + i * n + j] = work[q + j * n + i] = total
+        for j in range(i):
+            half[i * n + j], half[j * n + i] = half[j * n + i], half[i * n + j]
+    _multiply(work + q, then, half, n, n)
+    mirror(work + q, n)
     for i in range(gamma, size):
         work[i] += then[i]
     copy(work, first, size)
@@ -79,19 +72,19 @@ def discretise(stretch: Any, rates: Any, seconds: float, n: int, p: int, work: A
     while _SHORT < norm * seconds < math.inf:
         seconds, doublings = seconds / 2, doublings + 1
     # Φ - I is summed and doubled in place of Φ, or the slow modes of a stiff model would be rounded away.
-    term, product = work, work + size
+    term, next_term = work, work + size
     for i in range(size):
         stretch[i] = term[i] = rates[i] * seconds
     for k in range(2, _TERMS + 1):
-        multiply(product, rates, term, n, n, n)
-        multiply(product + gamma, rates, term + gamma, n, n, p)
-        multiply(product + q, rates, term + q, n, n, n)
+        _multiply(next_term, rates, term, n, n)
+        _multiply(next_term + gamma, rates, term + gamma, n, p)
+        _multiply(next_term + q, rates, term + q, n, n)
         step = seconds / k
         for i in range(q):
-            term[i] = product[i] * step
+            term[i] = next_term[i] * step
         for i in range(n):
             for j in range(n):
-                term[q + i * n + j] = (product[q + i * n + j] + product[q + j * n + i]) * step
+                term[q + i * n + j] = (next_term[q + i * n + j] + next_term[q + j * n + i]) * step
         for i in range(size):
             stretch[i] += term[i]
     less_identity, square = work, work + gamma
@@ -102,6 +95,6 @@ def discretise(stretch: Any, rates: Any, seconds: float, n: int, p: int, work: A
             stretch[i * n + i] += 1.0
         if k < doublings:
             _follow(stretch, stretch, n, p, square)
-            multiply(square, less_identity, less_identity, n, n, n)
+            _multiply(square, less_identity, less_identity, n, n)
             for i in range(gamma):
                 less_identity[i] = 2 * less_identity[i] + square[i]

@@ -13,6 +13,8 @@ from peterka.numerics.clock import LAST, LONG_GAP, PERIOD, tick
 from peterka.numerics.filters.gate import judge, open_gate
 from peterka.numerics.filters.memory import (
     CLOSED,
+    COVARIANCE,
+    DEVIATIONS,
     DOF,
     DONE,
     GIVEN_SCALARS,
@@ -122,9 +124,10 @@ def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, falli
 
     @inline
     def show(s: Any, detail: int) -> None:
-        if s.published < detail:
-            publish(s, detail)
-            s.published = detail
+        wanted = detail - (detail & int(s.published))
+        if wanted:
+            publish(s, wanted)
+            s.published += wanted
         n, state = s.shown_states, shown(s, PER_OUTPUT)
         copy(s.state, state, n)
         state[2 * n] = s.log_likelihood
@@ -152,7 +155,7 @@ def verbs(advance: Kernel, view: Kernel, correct: Kernel, publish: Kernel, falli
                     show(s, int(job[_DETAIL]))
                 _record_row(s, address, k, rows)
         if verb >= SHOW:
-            show(s, verb - LOOK_AHEAD)
+            show(s, DEVIATIONS if verb == SHOW else DEVIATIONS | COVARIANCE)
             _show_interval(s)
             return int(s.flags)
         status = look_ahead(s)

@@ -8,22 +8,11 @@ from typing import Any
 
 from peterka.flags import CHANGE
 from peterka.numerics.filters.calls import F, H, evaluate, linearise
-from peterka.numerics.filters.gaussian import (
-    MOST_VARIANCE,
-    correct,
-    is_bounded,
-    publish,
-    show_deviations,
-)
-from peterka.numerics.filters.memory import (
-    DONE,
-    PRED,
-    copy,
-    shown,
-    sizes,
-)
-from peterka.numerics.filters.rows import clear_rows, copy_rows, eliminate, lay_root, variances
+from peterka.numerics.filters.gaussian import MOST_VARIANCE, correct, is_bounded, publish, show_deviations
+from peterka.numerics.filters.memory import DONE, PRED, copy, shown, sizes
+from peterka.numerics.filters.rows import clear_rows, copy_rows, lay_root, variances
 from peterka.numerics.filters.steps import ACT, RESTART_PERIODS, verbs
+from peterka.numerics.filters.triangle import triangulate
 from peterka.numerics.jit import entry, inline, kernel
 
 REACH, CENTRE_WEIGHT = range(2)  # in `tuning`; a reach of 0 is the extended filter
@@ -49,9 +38,7 @@ def _advance(s: Any, span: float) -> int:
         if status != DONE or not is_bounded(s.spread, x_lane, n, MOST_VARIANCE):
             s.lost = 1.0
             break
-        for j in range(n):
-            out = factor + j * width
-            pivots[j] = eliminate(s, out, x_lane + j, count, 0.0, out, 0.0)
+        triangulate(s, factor, pivots, x_lane, n, count, 0, 0)
     if span == 0 or s.lost:
         root = s.start_root
         copy(s.start, mean, n)
