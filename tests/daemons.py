@@ -13,6 +13,7 @@ import zmq
 
 PATIENCE = 60  # seconds; only a failing test waits this long
 ROLES = ("samples", "estimates", "control")
+ANY_PORTS = [word for role in ROLES for word in (f"--{role}", "tcp://127.0.0.1:*")]
 
 
 def peterka(*arguments, **options):

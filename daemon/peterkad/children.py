@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO, cast
 
-_NICENESS, _PIPE_BYTES = 10, 1 << 20
-_ALL_CPUS = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None  # before any pinning
+from peterkad import scheduling
+
+_PIPE_BYTES = 1 << 20
 
 
 class Child:
@@ -24,18 +25,16 @@ class Child:
             stdout=subprocess.PIPE,
             bufsize=0,
             pass_fds=keep_open,
-            start_new_session=True,
+            # A group keeps Ctrl-C from it. A session would too, but Linux then ignores its niceness.
+            process_group=0,
         )
         self.input = cast(IO[bytes], self._process.stdin)
         self.output = cast(IO[bytes], self._process.stdout)
         os.set_blocking(self.input.fileno(), False)
         os.set_blocking(self.output.fileno(), False)
-        with suppress(OSError):
-            os.setpriority(os.PRIO_PROCESS, self._process.pid, _NICENESS)
-            if _ALL_CPUS is not None:  # Linux
-                os.sched_setaffinity(self._process.pid, _ALL_CPUS)
-                os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
-                fcntl.fcntl(self.input, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+        scheduling.give_way(self._process.pid)
+        with suppress(OSError, AttributeError):  # only Linux has it
+            fcntl.fcntl(self.input, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     @property
     def alive(self) -> bool:

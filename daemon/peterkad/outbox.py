@@ -15,7 +15,7 @@ import numpy as np
 
 from peterka.models.base import Layout
 from peterka.numerics.jit import entry
-from peterkad.memory import address, copy, store_float, store_size
+from peterkad.intrinsics import address, copy, store_float, store_size
 
 
 def _as_bin(array: np.ndarray) -> bytes:

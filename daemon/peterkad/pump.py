@@ -18,7 +18,7 @@ import zmq
 from numba import int32
 
 from peterka.numerics.jit import entry, inline, kernel
-from peterkad.memory import address, call, copy, lend, load_shared, store_size, take_back
+from peterkad.intrinsics import address, call, copy, lend, load_shared, store_size, take_back
 from peterkad.outbox import ARRAY32, BIN8, BIN32, FIXARRAY, HEADER, UINT32, Outbox
 
 # Why a turn ended. Each further socket has the next number.

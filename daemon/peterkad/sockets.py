@@ -1,4 +1,4 @@
-"""The daemon's sockets: their options, binding, and links to feeds that bind themselves."""
+"""The daemon's sockets: their options, and binding and connecting with plain errors."""
 
 import errno
 import fcntl
@@ -11,10 +11,8 @@ from socket import SO_REUSEADDR, SOL_SOCKET, SocketType
 
 import zmq
 
-from peterkad import wire
 from peterkad.errors import ServiceError, UserError
-from peterkad.mending import LinkWatch
-from peterkad.settings import Feed, Limits
+from peterkad.settings import Limits
 
 _LINGER_MS = 500
 _CONTROL_QUEUE = 1000  # replies per client
@@ -63,6 +61,14 @@ def bind(socket: zmq.Socket, role: str, endpoint: str, cleanup: ExitStack) -> st
     return socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
 
+def connect(socket: zmq.Socket, role: str, endpoint: str) -> None:
+    socket.ipv6 = "[" in endpoint
+    try:
+        socket.connect(endpoint)
+    except zmq.ZMQError as error:
+        raise _unusable(role, endpoint, error) from None
+
+
 def check_port(role: str, endpoint: str) -> None:
     """Find a port in use before the models are compiled. Nothing can connect to this trial."""
     if match := re.fullmatch(r"tcp://([0-9.]+|localhost|\*):([0-9]{1,5})", endpoint):
@@ -85,37 +91,3 @@ def _claim(path: Path, role: str, cleanup: ExitStack) -> None:
     except OSError as error:
         cause = "Address already in use" if isinstance(error, BlockingIOError) else error.strerror
         raise ServiceError(f"cannot listen for {role} on ipc://{path}: {cause}") from None
-
-
-class Intake:
-    """A SUB socket, bound or connected to one feed, and a watch on its links."""
-
-    def __init__(self, socket: zmq.Socket, feed: Feed | None = None) -> None:
-        self.socket, self.feed = socket, feed
-        self.topic = feed.stream.encode() if feed and feed.stream else None
-        self.links = LinkWatch(socket)
-
-    def connect(self) -> None:
-        assert self.feed is not None
-        self.socket.ipv6 = "[" in self.feed.endpoint
-        try:
-            self.socket.connect(self.feed.endpoint)
-        except zmq.ZMQError as error:
-            raise _unusable("daemon.connect", self.feed.endpoint, error) from None
-
-    def subscribe(self) -> None:
-        """Publishers see this, so it is their sign that the daemon is ready."""
-        self.socket.subscribe(b"")
-        if self.feed is None:
-            self.socket.subscribe(wire.RECEIPT_PREFIX)
-
-    def acknowledge(self, receipt: bytes) -> None:
-        """A subscription is all that can travel back to a publisher."""
-        self.socket.subscribe(receipt)
-        self.socket.unsubscribe(receipt)
-
-    def mend(self) -> None:
-        self.links.mend(self.feed.endpoint if self.feed else None)
-
-    def close(self) -> None:
-        self.links.close()

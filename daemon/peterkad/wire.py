@@ -5,6 +5,7 @@ from zlib import crc32
 
 PROTOCOL = 1
 
+ROLES = ("samples", "estimates", "control")  # of the three sockets
 SAMPLES = "tcp://127.0.0.1:5710"
 ESTIMATES = "tcp://127.0.0.1:5711"
 CONTROL = "tcp://127.0.0.1:5712"

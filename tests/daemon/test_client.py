@@ -149,7 +149,7 @@ def test_three_shards_equal_one_daemon_and_fail_alone(daemon, tmp_path, plant):
     names = [f"arx.sharded{k}" for k in range(12)]
     with ExitStack() as stack:
         shards = [stack.enter_context(Daemon(tmp_path, ARX, "--shard", f"{k}/3")) for k in range(3)]
-        endpoints = ([getattr(each, role) for each in shards] for role in ("samples", "estimates", "control"))
+        endpoints = ([getattr(each, role) for each in shards] for role in ROLES)
         client = stack.enter_context(Client(*endpoints, timeout=60))
         merged = client.subscribe()
         for seed, name in enumerate(names):

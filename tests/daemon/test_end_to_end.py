@@ -13,7 +13,7 @@ import zmq
 from numpy.testing import assert_array_equal
 
 import peterka
-from daemons import ROLES, Daemon, new_context, wait_until
+from daemons import ANY_PORTS, Daemon, new_context, wait_until
 from daemons import peterka as command
 from peterkad.settings import DEFAULT_MODEL
 
@@ -125,9 +125,8 @@ def test_a_signal_stops_a_daemon_that_is_still_loading(tmp_path):
         f"import time\nopen(r'{tmp_path}/began', 'w').close()\ntime.sleep(600)"
     )
     (tmp_path / "c.toml").write_text('[streams.s]\nmodel = "extended_kalman"\nf = "endless:f"')
-    endpoints = [word for role in ROLES for word in (f"--{role}", "tcp://127.0.0.1:*")]
     with subprocess.Popen(
-        [sys.executable, "-m", "peterkad", "run", tmp_path / "c.toml", *endpoints]
+        [sys.executable, "-m", "peterkad", "run", tmp_path / "c.toml", *ANY_PORTS]
     ) as process:
         wait_until((tmp_path / "began").exists)
         process.terminate()

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from daemons import PATIENCE, Daemon, peterka, wait_until
+from daemons import ANY_PORTS, PATIENCE, Daemon, peterka, wait_until
 from operations.plants import ARX, children, step
 from peterkad.monitoring import exporter
 
@@ -73,13 +73,10 @@ def test_a_stalled_loop_is_unhealthy_and_a_starting_one_only_unready():
 
 
 def test_a_metrics_port_in_use_is_one_plain_line(tmp_path):
-    endpoints = [
-        word for role in ("samples", "estimates", "control") for word in (f"--{role}", "tcp://127.0.0.1:*")
-    ]
     (tmp_path / "config.toml").write_text(ARX)
     with socket.create_server(("127.0.0.1", 0)) as taken:
         ended = peterka(
-            "run", tmp_path / "config.toml", *endpoints, "--metrics", taken.getsockname()[1], "--json-logs"
+            "run", tmp_path / "config.toml", *ANY_PORTS, "--metrics", taken.getsockname()[1], "--json-logs"
         )
     assert ended.returncode == 1
     assert "already in use" in json.loads(ended.stderr.splitlines()[-1])["message"]

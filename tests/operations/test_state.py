@@ -10,12 +10,8 @@ import numpy as np
 import pytest
 
 import peterka as library
-from daemons import Daemon, peterka, wait_until
+from daemons import ANY_PORTS, Daemon, peterka, wait_until
 from operations.plants import ARX, children, learned, plant, step
-
-ANY_PORTS = [
-    word for role in ("samples", "estimates", "control") for word in (f"--{role}", "tcp://127.0.0.1:*")
-]
 
 
 def teach(daemon, name, start, stop):

@@ -73,7 +73,7 @@ def run(
     from peterkad.sockets import check_port
 
     try:
-        for role in ("samples", "estimates", "control"):
+        for role in wire.ROLES:
             check_port(role, getattr(settings.daemon, role))
         Server(settings, (index, count)).serve()
     except UserError as error:
