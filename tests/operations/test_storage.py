@@ -136,3 +136,13 @@ def test_a_file_cannot_ask_for_memory_or_code(tmp_path, model, arguments, arrays
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("stamp", [np.nan, np.inf, -1.0])
+def test_waiting_rows_out_of_order_are_refused(stamp):
+    estimator = peterka.ARX(max_lateness=10)
+    estimator.run([1, 0, 1], [0, 1, 0], t=[0, 1, 2])
+    state = estimator.get_state()
+    state["waiting_rows"][-1, 0] = stamp
+    with np.errstate(invalid="ignore"), pytest.raises(ValueError, match="order of their stamps"):
+        estimator.set_state(state)

@@ -195,6 +195,8 @@ class Backlog:
 
     def set_state(self, estimator: "Estimator", state: dict[str, np.ndarray]) -> None:
         """Of the estimator too. If either part is refused, nothing changes."""
+        if not (np.diff(state[_ROWS][:, _T], prepend=-np.inf, append=np.inf) > 0).all():
+            raise ValueError("the state's waiting rows are not in the order of their stamps")
         before, cut = estimator._snapshot(), len(_SETTLED)
         estimator._set_state({name[cut:]: state[name] for name in state if name.startswith(_SETTLED)})
         settled = estimator._snapshot()
