@@ -3,12 +3,12 @@
 A benchmark may print several lines; it fails at its end if one of them missed its target.
 """
 
-import os
 import statistics
 import time
-from pathlib import Path
 
 import pytest
+
+from public_data import data  # noqa: F401
 
 LINES = pytest.StashKey[list]()
 
@@ -76,14 +76,6 @@ def race(benchmark, ratio):
         ratio(what, benchmark.stats.stats.median / ours[1], name, peer, **target)
 
     return run
-
-
-@pytest.fixture(scope="session")
-def data():
-    folder = Path(os.environ.get("PETERKA_DATA", Path(__file__).parents[2] / "shared" / "data"))
-    if not folder.is_dir():
-        pytest.skip("the public data are absent; set PETERKA_DATA to their folder")
-    return folder
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,10 +7,13 @@ import numpy as np
 import padasip
 import pytest
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 
 from daemons import Daemon
 from loops import learned, record
 from peterka import ARX, Auto
+from peterka.records import Saved, packed
+from peterka.storage import restore
 
 ROOT = Path(__file__).parents[1]
 CALLS = 500
@@ -39,6 +42,48 @@ def test_forecast(race, request, model, form):
 
     what = f"20-step forecast with intervals, {request.node.callspec.id}"
     race(what, (forecasts, CALLS), {"one padasip update": (updates, CALLS)}, rounds=31, within=1)
+
+
+def repeated(call, count=200):
+    return lambda: [call() for _ in range(count)], count
+
+
+def test_forecast_with_a_disturbance(race):
+    U, y = np.random.default_rng(0).normal(size=(500, 2)), record()[1][:500]
+    ours, plain = ARX(inputs=2, disturbances=["u2"]), ARX(inputs=2)
+    ours.run(U, y), plain.run(U, y)
+    peers = {"with none": repeated(lambda: plain.forecast(10))}
+    race("10-step forecast with a disturbance", repeated(lambda: ours.forecast(10)), peers, 31, within=5)
+
+
+def test_describe(race):
+    """The covariance is the largest part of a description, and the peer is reading it alone."""
+    model, (U, Y) = ARX(8, 8, inputs=30, outputs=30), np.random.default_rng(0).normal(size=(2, 1000, 30))
+    model.run(U, Y)
+    with threadpool_limits(1):
+        race(
+            "describe, 30 by 30 of order 8", (model.describe, 1), {"cov": (lambda: model.cov, 1)}, 3, within=3
+        )
+
+
+@pytest.mark.parametrize(
+    "option", [{"max_lateness": 5}, {"disturbances": ["u2"]}], ids=lambda each: next(iter(each))
+)
+def test_checkpoint_and_restore(race, option):
+    """Either option makes a state of two models."""
+    U, y = np.random.default_rng(0).normal(size=(500, 2)), record()[1][:500]
+
+    def round_trip(model):
+        model.run(U, y, np.arange(500))
+        return repeated(lambda: restore(model.copy(), Saved("", None, *packed(model.state_to_save()))))
+
+    peers = {"without": round_trip(ARX(inputs=2))}
+    race(
+        f"checkpoint and restore with {next(iter(option))}",
+        round_trip(ARX(inputs=2, **option)),
+        peers,
+        within=7,
+    )
 
 
 def fixed_pi(heater, gain, integral_time):

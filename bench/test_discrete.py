@@ -38,6 +38,20 @@ def test_discrete_run(race):
     race("Discrete.run, na = nb = 1", ours, {"scikit-learn, fit and predict": (batch, len(Y))}, faster=1)
 
 
+def test_discrete_forecast(race):
+    """Its intervals take a thousand draws of the table's 32 cells; the peer only makes those."""
+    model, plan = peterka.Discrete(na=2, nb=2), U[:10]
+    model.run(U[:2000], Y[:2000])
+    draws = lambda: rng.standard_gamma(model.counts + 1, (1000, 16, 2)), 1
+    race(
+        "Discrete.forecast, 10 steps",
+        (lambda: model.forecast(plan), 1),
+        {"numpy's draws": draws},
+        101,
+        within=1,
+    )
+
+
 def test_naive_bayes_update(race):
     peer, rows = naive_bayes.GaussianNB(), [dict(enumerate(x)) for x in X[:1000].tolist()]
 

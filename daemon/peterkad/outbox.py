@@ -13,7 +13,7 @@ import msgpack
 import msgspec
 import numpy as np
 
-from peterka.models.base import Layout
+from peterka.flat import Layout
 from peterka.numerics.jit import entry
 from peterkad.intrinsics import address, copy, store_float, store_size
 

@@ -15,6 +15,7 @@ LARGEST = 1e100  # squares and their sums must stay finite
 MAX_CHANNELS = 1024
 MAX_HORIZON = 10_000
 _FLOAT = np.dtype(np.float64)
+_FEW = 32  # values that plain Python checks sooner than numpy does
 _NONE = np.empty(0)
 
 
@@ -55,6 +56,8 @@ def floats(name: str, values: Any) -> Array:
     """A C-ordered float64 array that may share memory with `values`. None is NaN, which is missing."""
     plain = type(values) is np.ndarray and values.dtype is _FLOAT and values.flags.c_contiguous
     array = values if plain else _as_floats(name, values)
+    if array.size <= _FEW and math.hypot(*array.ravel().tolist()) <= LARGEST:
+        return array
     too_large = np.abs(array) > LARGEST
     if np.count_nonzero(too_large):
         row = f" in row {np.argwhere(too_large)[0][0]}" if array.ndim > 1 else ""

@@ -180,6 +180,24 @@ def test_a_forecast_sums_over_every_path(delay, observed):
     assert_allclose([model.forecast(1).pred[0], model.forecast(1).hi[0]], [model.pred, model.interval()[1]])
 
 
+@pytest.mark.parametrize("prior", [0.05, 0.7, 1, 30, 1e6])
+def test_a_forecasts_deviation_is_that_of_dirichlet_draws(prior):
+    model = Discrete(3, na=1, prior=prior * np.array([1, 2, 4]))
+    model.step(None, 0)
+    tables = np.random.default_rng(0).dirichlet(prior * np.array([1, 2, 4]), (20_000, 3))
+    ahead = model.forecast(2)
+    deviations = (tables @ tables)[:, 0] - ahead.pred[1]
+    assert_allclose(ahead.pred_std[1], np.sqrt(np.mean(deviations**2, 0)), rtol=0.1)
+
+
+def test_a_forecast_holds_what_the_plan_lacks():
+    u, y = stream(400)
+    model = Discrete(3, 1, 2, levels=2)
+    model.run(u[:, 0], y)
+    held = model.forecast([u[-1, 0], 1, 1, 0, 0])
+    assert_array_equal(model.forecast([None, 1, None, 0, None]).pred, held.pred)
+
+
 def test_a_forecast_carries_the_uncertainty_of_the_table():
     model = Discrete(na=1)
     model.run(None, np.random.default_rng(0).random(100) < 0.3)

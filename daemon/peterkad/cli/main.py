@@ -1,6 +1,7 @@
 """`peterka`: finds the command, runs it, and turns a user's mistake into one plain line."""
 
 import logging
+import os
 import signal
 import sys
 from importlib import import_module
@@ -15,6 +16,8 @@ COMMANDS = ("demo", "run", "replay", "feed", "watch", "record", "ctl", "check", 
 
 
 def main() -> None:
+    # BLAS's threads spin while they wait: with a core taken, a small solve is ten times slower than on one.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app = typer.Typer(
         add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
     )

@@ -1,12 +1,15 @@
 """Forecasts of a Markov chain whose table is Dirichlet distributed."""
 
-from functools import lru_cache
+from zlib import crc32
 
 import numpy as np
 
 from peterka.checks import Array
+from peterka.numerics.chain import run_chain
+from peterka.numerics.lanes import LANES
 
 MAX_WORK = 1_000_000  # outcomes ** (na + 1) × steps
+_FEWEST_DRAWS, _MOST_DRAWS = 24, 1000
 
 
 def chain_forecast(
@@ -21,31 +24,22 @@ def chain_forecast(
     work = size ** (order + 1)
     if work * steps > MAX_WORK:
         raise ValueError(f"the horizon of a table of this size is at most {MAX_WORK // work}, not {steps}")
-    draws = int(np.clip(2 * MAX_WORK / (work * steps), 20, 1000))
-    pred, variance = np.empty((2, steps, size))
-    # The draws are the last axis, so that numpy's inner loops are long.
-    belief = _start(prior, counts, recent)[:, None]
-
-    @lru_cache(maxsize=16)
-    def tables_at(lags: bytes) -> tuple[Array, Array]:
-        cells = _given_inputs(prior, counts, np.frombuffer(lags))
-        return cells, _mean_and_draws(cells, draws if order else 0, lags)
-
-    for step, lags in enumerate(input_lags):
-        cells, tables = tables_at(lags.tobytes())
-        joint = belief[:, None] * tables
-        chances = joint.sum(axis=0)
-        pred[step] = chances[:, 0]
-        if order:
-            variance[step] = np.mean((chances[:, 1:] - chances[:, :1]) ** 2, axis=1)
-            belief = (
-                joint.reshape(-1, size, size, 1 + draws).sum(axis=1).swapaxes(0, 1).reshape(-1, 1 + draws)
-            )
-        if not order or (step == 0 and not np.isnan(recent).any()):
-            row = (
-                cells[np.ravel_multi_index(tuple(recent.astype(int)), (size,) * order)] if order else cells[0]
-            )
-            variance[step] = pred[step] * (1 - pred[step]) / (row.sum() + 1)
+    numbers: dict[bytes, int] = {}
+    table_of = np.array([numbers.setdefault(lags.tobytes(), len(numbers)) for lags in input_lags])
+    cells = np.array([_given_inputs(prior, counts, np.frombuffer(lags)) for lags in numbers])
+    if not order:
+        trials = cells[table_of, 0].sum(1, keepdims=True).repeat(size, 1)
+        pred = cells[table_of, 0] / trials
+        return pred, np.sqrt(pred * (1 - pred) / (trials + 1)), trials
+    # Seeded by the inputs, so that two plans meet the same tables where they agree.
+    seeds, start = np.array([float(crc32(lags)) for lags in numbers]), _start(prior, counts, recent)
+    batches = min(max(2 * MAX_WORK // (work * steps), _FEWEST_DRAWS), _MOST_DRAWS) // LANES
+    pred, variance = said = np.zeros((2, steps, size))
+    run_chain.call(
+        cells, seeds, table_of, start, batches, said, np.empty((cells.size + 2 * len(start)) * LANES)
+    )
+    if start.max() == 1:
+        variance[0] = pred[0] * (1 - pred[0]) / (cells[0, start.argmax()].sum() + 1)
     return pred, np.sqrt(variance), np.maximum(pred * (1 - pred) / np.maximum(variance, 1e-300) - 1, 1e-3)
 
 
@@ -59,7 +53,7 @@ def _start(prior: Array, counts: Array, recent: Array) -> Array:
 
 
 def _known(values: Array) -> tuple[slice | int, ...]:
-    return tuple(slice(None) if np.isnan(value) else int(value) for value in values)
+    return tuple(slice(None) if value != value else int(value) for value in values.tolist())
 
 
 def _given_inputs(prior: Array, counts: Array, lags: Array) -> Array:
@@ -67,11 +61,4 @@ def _given_inputs(prior: Array, counts: Array, lags: Array) -> Array:
     order, size = prior.ndim - 1 - len(lags), prior.shape[-1]
     index = (slice(None),) * order + _known(lags)
     prior, counts = (each[index].reshape(size**order, -1, size) for each in (prior, counts))
-    return prior.mean(axis=1) + counts.sum(axis=1)
-
-
-def _mean_and_draws(cells: Array, draws: int, inputs: bytes) -> Array:
-    """Seeded by the inputs, so that a plan which returns to them meets the same tables."""
-    drawn = np.random.default_rng([0, *inputs]).standard_gamma(cells, (draws, *cells.shape))
-    tables = np.moveaxis(np.concatenate([cells[None], drawn + 1e-300 * cells]), 0, -1).copy()
-    return tables / tables.sum(axis=1, keepdims=True)
+    return (prior / prior.shape[1] + counts).sum(axis=1)

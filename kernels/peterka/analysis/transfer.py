@@ -190,7 +190,9 @@ class Transfer:
         response, modes = self._impulses(taps.shape[1] + tail), np.vander(poles, tail, True).T
         # Once the last tap has acted, a response is a sum of the modes.
         tails = [response[np.flatnonzero(own).max(initial=0) :][:tail, :, i] for i, own in enumerate(taps)]
-        parts = np.linalg.lstsq(modes, np.hstack(tails))[0].reshape(len(poles), *found.shape[::-1])
+        parts = (np.linalg.pinv(modes, np.finfo(float).eps * tail) @ np.hstack(tails)).reshape(
+            len(poles), *found.shape[::-1]
+        )
         size = np.abs(parts.T / (1 - poles))
         noticeable = size > _NOTICEABLE * size.max(2, keepdims=True, initial=0)
         found = self.dt * _time_constant((np.abs(poles) * noticeable).max(2, initial=0))

@@ -7,9 +7,10 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels
-from peterka.models.base import Layout, State
+from peterka.flat import Layout
 from peterka.models.dynamic import DynamicModel
 from peterka.models.equation import lag_name
+from peterka.models.keeping import State
 from peterka.models.members import FAMILIES, Membership
 from peterka.models.structure import MAX_PARAMETERS, Structure
 from peterka.numerics.averaging.calls import BRIEF_ESTIMATE, MEMBERS, serve_auto

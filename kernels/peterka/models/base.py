@@ -1,28 +1,22 @@
 """What every streaming model offers, to Python users and to the daemon alike."""
 
-import copy
-import inspect
-import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cache, wraps
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
-from peterka.flags import flag_words
+from peterka.models.keeping import Keepable
 from peterka.models.lateness import Backlog
+from peterka.models.reading import Readable
 from peterka.numerics.clock import forget_stamps
-from peterka.results import Forecast, Trace, half_width
-
-Layout = tuple[tuple[str, tuple[int, ...]], ...]
-State = dict[str, np.ndarray]
+from peterka.results import Forecast, Trace
 
 
-class Estimator(ABC):
+class Estimator(Readable, Keepable):
     """A model that learns from one sample at a time.
 
     The public verbs check their arguments and hand clean arrays to the underscored ones, which a model
@@ -32,28 +26,9 @@ class Estimator(ABC):
     input_key: ClassVar[str] = "u"  # what a message calls this model's inputs
     code_arguments: ClassVar[tuple[str, ...]] = ()  # the arguments that are functions; never saved
 
-    arguments: dict[str, Any]  # as given to the constructor
     inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    frozen = False
-    _names: tuple[str, ...]
-    _backlog: Backlog | None = None
 
-    def __init_subclass__(cls) -> None:
-        """Record each model's arguments, so that it can be saved, reset and shown."""
-        if "__init__" not in cls.__dict__:
-            return
-        build = cls.__dict__["__init__"]
-        positional = list(inspect.signature(build).parameters)[1:]
-
-        @wraps(build)
-        def recording(self: Estimator, *args: Any, **kwargs: Any) -> None:
-            build(self, *args, **kwargs)
-            self.arguments = copy.deepcopy(dict(zip(positional, args, strict=False)) | kwargs)
-
-        cls.__init__ = recording  # type: ignore[assignment, method-assign]
-
-    # What a model implements.
+    # What a model implements, beside the abstract methods of `Readable` and `Keepable`.
 
     @abstractmethod
     def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
@@ -67,43 +42,10 @@ class Estimator(ABC):
         """A row per planned input, with the output axis."""
         raise ValueError(f"{type(self).__name__} has no dynamics to forecast")
 
-    @property
-    @abstractmethod
-    def flag_bits(self) -> int:
-        """The last sample's flags, as the bits of `peterka.Flag`."""
-
-    @abstractmethod
-    def layout(self, covariance: bool = True) -> Layout:
-        """The keys and shapes of an estimate on the wire. The same for the estimator's whole life."""
-
-    @abstractmethod
-    def estimate(self, covariance: bool = True) -> Array:
-        """The values of `layout`, flat and in order. Scratch memory: use it before the next call."""
-
-    @abstractmethod
-    def _get_state(self) -> State:
-        """All that was learned, as named quantities that do not depend on a kernel's memory layout."""
-
-    @abstractmethod
-    def _set_state(self, state: State) -> None:
-        """Take what `_get_state` gave. Names and shapes are already checked."""
-
     @classmethod
     def sized(cls, arguments: Mapping[str, Any], inputs: Channels, outputs: Channels) -> dict[str, Any]:
         """`arguments`, with the sizes that they leave out taken from a stream's first row."""
         return {"inputs": inputs, "outputs": outputs, **arguments}
-
-    def details(self) -> dict[str, Any]:
-        """What the daemon's `get` adds to an estimate."""
-        return {"names": self.names}
-
-    def extras(self) -> Mapping[str, Any] | None:
-        """Estimate keys that are not floats. The same object for as long as they stay the same."""
-        return None
-
-    def describe(self) -> dict[str, Any]:
-        """The model for people and tools: what the daemon's `model` replies. Values may be arrays."""
-        return {"names": self.names, **self.values()}
 
     # Learning.
 
@@ -181,10 +123,6 @@ class Estimator(ABC):
         if self._backlog is not None:
             self._backlog.settle(self)
 
-    def reset(self) -> None:
-        """Go back to the prior."""
-        self.set_state(type(self)(**self.arguments).get_state())
-
     def compile(self) -> None:
         """Load every kernel that this estimator can need, so that no later call waits for the compiler."""
         trial = self.copy()
@@ -194,55 +132,7 @@ class Estimator(ABC):
         if type(self)._forecast is not Estimator._forecast:
             trial.forecast(1)
 
-    # Reading.
-
-    @property
-    def names(self) -> list[str]:
-        """The names of the parameters or states."""
-        return list(self._names)
-
-    @property
-    def flags(self) -> list[str]:
-        return list(flag_words(self.flag_bits))
-
-    def values(self, covariance: bool = True) -> dict[str, Array]:
-        """The current estimate by key, as copies that keep their output axis."""
-        flat = self._estimate_copy(covariance)
-        return {
-            key: flat[where].reshape(shape) for key, (where, shape) in places(self.layout(covariance)).items()
-        }
-
-    def _estimate_copy(self, covariance: bool) -> Array:
-        return self.estimate(covariance).copy()
-
-    def _value(self, key: str, covariance: bool = False) -> Any:
-        where, shape = places(self.layout(covariance))[key]
-        value = self._without_output_axis(key, self.estimate(covariance)[where].reshape(shape), 0)
-        return float(value) if value.ndim == 0 else value.copy()
-
-    @property
-    def pred(self) -> Any:
-        """The prediction of the next y."""
-        return self._value("pred")
-
-    @property
-    def pred_std(self) -> Any:
-        """The Student-t scale of `pred`."""
-        return self._value("pred_std")
-
-    @property
-    def dof(self) -> Any:
-        return self._value("dof")
-
-    @property
-    def error(self) -> Any:
-        """The last y minus its prediction from everything before it."""
-        return self._value("error")
-
-    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
-        """The central interval of the next y."""
-        half = half_width(self.pred_std, self.dof, level)
-        return self.pred - half, self.pred + half
+    # For people and files.
 
     def summary(self) -> str:
         """The estimate and the state of health, for a person to read."""
@@ -255,43 +145,11 @@ class Estimator(ABC):
 
         return estimator_repr(self)
 
-    # Keeping.
-
-    def get_state(self) -> State:
-        """Named float64 or integer arrays from which `set_state` carries on, bit for bit."""
-        waiting = {} if self._backlog is None else self._backlog.get_state(self)
-        return {**self._get_state(), **waiting, "frozen": np.array(float(self.frozen))}
-
-    def state_to_save(self) -> Mapping[str, np.ndarray]:
-        """What `get_state` gives, in the form that this model is quickest at."""
-        return self.get_state()
-
-    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """Carry on from `get_state` of an estimator of the same structure; else change nothing."""
-        own = self.get_state()
-        for name in own.keys() ^ state.keys():
-            raise ValueError(f"the state does not fit this model: only one of them has {name!r}")
-        for name, array in own.items():
-            if state[name].shape != array.shape and not Backlog.fits(name, state[name], array):
-                raise ValueError(f"the state's {name!r} has shape {state[name].shape}, not {array.shape}")
-        if self._backlog is None:
-            self._set_state(dict(state))
-        else:
-            self._backlog.set_state(self, dict(state))
-        self.frozen = bool(state["frozen"])
-
-    def copy(self) -> Self:
-        """An independent estimator that knows what this one knows."""
-        return copy.deepcopy(self)
-
     def save(self, path: str | PathLike[str]) -> None:
         """Write a state file that `peterka.load` and the daemon read."""
         from peterka.storage import save
 
         save(self, path)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuild, (type(self), self.arguments, self.get_state())
 
     # Hooks with a usual answer.
 
@@ -313,22 +171,6 @@ class Estimator(ABC):
     def _keepable(self) -> tuple[str, ...]:
         return ("theta", "theta_std", "cov")
 
-    def _without_output_axis(self, key: str, array: Array, axis: int) -> Array:
-        """Drop an output axis of length 1, which Python users do not see."""
-        if len(self.outputs) > 1 or key not in _PER_OUTPUT:
-            return array
-        return array.squeeze((axis, axis + 1) if key == "noise_cov" else axis)
-
-    def _snapshot(self) -> Any:
-        """The state in the form that `_return_to` is quickest at. It is never changed or saved."""
-        return self._get_state()
-
-    def _return_to(self, snapshot: Any) -> None:
-        self._set_state(snapshot)
-
-    def _state_in(self, snapshot: Any) -> State:
-        return {name: array.copy() for name, array in snapshot.items()}
-
     def _wait_for_late_rows(self, max_lateness: float | None) -> None:
         """The last line of a constructor that takes `max_lateness`."""
         if max_lateness is not None:
@@ -342,24 +184,6 @@ class Estimator(ABC):
             self._backlog.take(self, u, y, *rest)
 
 
-_PER_OUTPUT = {"pred", "pred_std", "lo", "hi", "dof", "error", "theta", "theta_std", "cov", "noise_cov"}
-
-
-def prediction_layout(outputs: int) -> Layout:
-    """The keys with which every estimate of a continuous output begins."""
-    return tuple((key, (outputs,)) for key in ("pred", "pred_std", "lo", "hi", "dof", "error"))
-
-
-@cache
-def places(layout: Layout) -> dict[str, tuple[slice, tuple[int, ...]]]:
-    """Where each key lies in a flat estimate, and its shape."""
-    found, start = {}, 0
-    for key, shape in layout:
-        found[key] = slice(start, start + math.prod(shape)), shape
-        start += math.prod(shape)
-    return found
-
-
 def _labels(Y: Any, outputs: tuple[str, ...]) -> tuple[str, ...]:
     """The caller's names for the outputs, where the data carry any."""
     if type(Y) is np.ndarray:
@@ -368,9 +192,3 @@ def _labels(Y: Any, outputs: tuple[str, ...]) -> tuple[str, ...]:
     if len(labels) != len(outputs) or None in labels or set(labels) == set(outputs):
         return outputs
     return tuple(map(str, labels))
-
-
-def _rebuild(cls: type[Estimator], arguments: dict[str, Any], state: State) -> Estimator:
-    estimator = cls(**arguments)
-    estimator.set_state(state)
-    return estimator

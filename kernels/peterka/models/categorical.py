@@ -3,8 +3,9 @@
 import math
 import struct
 from collections.abc import Mapping, Sequence, Sized
-from functools import cache, partial
-from typing import Any
+from contextlib import suppress
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
 
@@ -136,6 +137,15 @@ def coded_rows(
         values = values[list(channels)]
     elif isinstance(values, list) and values and isinstance(values[0], Mapping):
         values = [checks.in_order(name, row, channels, None) for row in values]
+    if (
+        type(values) is np.ndarray
+        and values.dtype.kind in "fiub"
+        and all(kind.plain for kind in kinds if kind)
+    ):
+        with suppress(ValueError):  # the long way names the fault
+            table = checks.many_rows(name, values, channels, count)
+            if dirichlet.fits.call(table.ravel(), np.array([len(kind or ()) for kind in kinds])):
+                return table
     cells = _cells(values)
     table = checks.many_rows(name, np.zeros(cells.shape), channels, count)
     for j, (column, kind) in enumerate(zip(cells.reshape(table.shape).T, kinds, strict=True)):
@@ -184,8 +194,14 @@ class Categorical(Estimator):
     def _set_inputs(self, kinds: Kinds) -> None:
         self._kinds, self._levels = kinds, np.array([len(kind or ()) for kind in kinds], np.int64)
         self._plain = all(kind.plain for kind in kinds if kind)
+        self._pack: Any = struct.Struct(f"{len(kinds)}d").pack_into
         self._row = np.empty(len(kinds))
-        self._pack = partial(struct.Struct(f"{len(kinds)}d").pack_into, self._row.data, 0)
+
+    def copy(self) -> Self:
+        """A model gives the twin its own copy of what it has learned."""
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _row=self._row.copy())
+        return twin
 
     @property
     def outcomes(self) -> list[Any]:
@@ -220,7 +236,7 @@ class Categorical(Estimator):
         values = u.tolist() if u.__class__ is np.ndarray else (u,) if u.__class__ in _SCALARS else u
         if self._plain and values.__class__ in (list, tuple):
             try:
-                self._pack(*values)
+                self._pack(self._row, 0, *values)
                 if dirichlet.fits.call(self._row, self._levels):
                     return self._row
             except (struct.error, OverflowError):

@@ -2,15 +2,16 @@
 
 import math
 from functools import cached_property
-from itertools import accumulate, product
+from itertools import product
 from sys import getrefcount
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from peterka import checks
+from peterka.analysis.chains import chain_forecast
 from peterka.checks import Array, Channels, Rows
-from peterka.models.base import Layout, State, places, prediction_layout
+from peterka.flat import FlatState, Form, Layout, form_of, places
 from peterka.models.categorical import (
     MAX_CELLS,
     Categorical,
@@ -21,7 +22,10 @@ from peterka.models.categorical import (
     beta_quantile,
     kinds_of,
 )
+from peterka.models.keeping import State
+from peterka.models.reading import prediction_layout
 from peterka.numerics import clock, dirichlet
+from peterka.numerics.chain import run_chain
 from peterka.results import Trace
 
 if TYPE_CHECKING:
@@ -107,28 +111,34 @@ class Discrete(Categorical):
             self._parts["clock"][[clock.PERIOD, clock.GIVEN]] = period, 1
         mean_prior = self._parts["prior"].mean(axis=0)
         self._parts["pred"][:] = *mean_prior / mean_prior.sum(), mean_prior.sum()
-        self._pred = self._parts["pred"][:size]
-        self._estimate = np.empty(sum(math.prod(shape) for _, shape in self.layout()))
-        self._band = self._estimate[2 * size : 4 * size].reshape(2, size)
-        self._spare, self._lent = np.empty(size), np.empty(size)
         # `step` has a shortcut for at most one input, when the values are their own codes.
         self._one_code = len(self.inputs) <= 1 and self._plain and self._outcomes.plain
-        self._step: Any = self._first_step
         self.frozen = False
 
     def _lay_out(self, **parts: Array) -> list[int]:
         """Put the parts in one slab. Returns where each starts."""
         ordered = [parts[name] for name in dirichlet.PARTS]
-        slab = self._slab = np.concatenate([np.zeros(dirichlet.HEADER), *map(np.ravel, ordered)])
-        starts = list(accumulate((part.size for part in ordered[:-1]), initial=dirichlet.HEADER))
-        self._parts = {
-            name: slab[start : start + part.size].reshape(part.shape)
-            for name, start, part in zip(dirichlet.PARTS, starts, ordered, strict=True)
-        }
+        self._form = Form(
+            (("header", (dirichlet.HEADER,)), *((name, parts[name].shape) for name in dirichlet.PARTS))
+        )
+        self._own(np.concatenate([np.zeros(dirichlet.HEADER), *ordered], None))
+        return [self._form.where[name][0].start for name in dirichlet.PARTS]
+
+    def _own(self, slab: Array) -> None:
+        self._slab, self._parts, size = slab, dict(FlatState(self._form, slab)), len(self._outcomes)
         self._parts["context"] = slab[dirichlet.CONTEXT : dirichlet.FLAGS]
         self._parts["progress"] = slab[dirichlet.FLAGS : dirichlet.CLOCK]
         self._parts["clock"] = slab[dirichlet.CLOCK : dirichlet.HEADER]
-        return starts
+        self._pred = self._parts["pred"][:size]
+        self._estimate = np.empty(form_of(self.layout()).size)
+        self._band = self._estimate[2 * size : 4 * size].reshape(2, size)
+        self._spare, self._lent = np.empty(size), np.empty(size)
+        self._step: Any = self._first_step
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin._own(self._slab.copy())
+        return twin
 
     def _first_step(self, *arguments: Any) -> bool:
         self._step = dirichlet.step.call
@@ -173,21 +183,22 @@ class Discrete(Categorical):
         return np.empty((count, 0)) if U is None and not self._used else super()._input_rows(U, count)
 
     def _forecast(self, planned: Array) -> Chances:
-        from peterka.analysis.chains import chain_forecast
-
         history, waiting = self._parts["history"], bool(self._slab[dirichlet.AWAITING])
-        inputs = np.vstack([history[::-1, 1:][: len(history) - waiting], planned[:, : self._used]])
-        inputs = np.vstack([inputs, np.full(self._used, np.nan)])
-        for n in range(max(len(history) - waiting, 1), len(inputs)):
-            inputs[n] = np.where(np.isnan(inputs[n]), inputs[n - 1], inputs[n])
-        steps = len(history) + np.arange(len(planned))
-        lags = np.array([inputs[steps - age, c - 1] for age, c in self._lags if c]).reshape(-1, len(steps)).T
+        past, unplanned = history[waiting:, 1:][::-1], np.full((1, self._used), np.nan)
+        inputs = np.concatenate([past, planned[:, : self._used], unplanned])
+        given = ~np.isnan(inputs)
+        given[: len(past)] = True
+        # An input that the plan lacks is held.
+        latest = np.maximum.accumulate(np.arange(len(inputs))[:, None] * given)
+        ages, channels = np.array([lag for lag in self._lags if lag[1]], int).reshape(-1, 2).T
+        rows = len(history) + np.arange(len(planned))[:, None] - ages
+        lags = inputs[latest[rows, channels - 1], channels - 1]
         shape = (*map(len, self._variables.values()), len(self._pred))
         prior, counts = self._parts["prior"].reshape(shape), self._parts["counts"].reshape(shape)
         return Chances(*chain_forecast(prior, counts, history[: len(self._lags) - lags.shape[1], 0], lags))
 
     def compile(self) -> None:
-        _ = dirichlet.step.call, dirichlet.take.call, dirichlet.run.call, dirichlet.fits.call
+        _ = dirichlet.step.call, dirichlet.take.call, dirichlet.run.call, dirichlet.fits.call, run_chain.call
         self.estimate()
 
     @cached_property

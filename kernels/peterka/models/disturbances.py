@@ -2,14 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
 
 from peterka.checks import Array, Rows
-from peterka.models.base import State
+from peterka.flat import Part, part_of
 from peterka.models.forecaster import Forecaster
+from peterka.models.keeping import State
 from peterka.models.recursion import Recursion
 from peterka.models.stream import StreamModel
 from peterka.models.structure import Structure, Term
+from peterka.numerics.blocks import address_of
+from peterka.numerics.stream.calls import RECURSION
+
+if TYPE_CHECKING:
+    from peterka.models.dynamic import DynamicModel
 
 ORDER = 4
 
@@ -51,35 +60,53 @@ class Disturbances:
         for model, i in zip(self.models, self.columns, strict=True):
             model._run(Rows(rows.u[:, :0], rows.u[:, [i]], rows.t, rows.weight[:0], rows.learn), ())
 
-    def join(self, own: Recursion, ahead: Forecaster, work: Array) -> None:
+    def join(self, plant: "DynamicModel", ahead: Forecaster, work: Array) -> None:
         """Write the plant's recursion and the disturbances' into `work`, as one."""
+        models, observed = [plant, *self.models], plant._is_observed()
+        if observed not in ahead.sources:
+            ahead.sources[observed] = self._sources(
+                [each._design.structure for each in models], ahead, observed
+            )
+        starts, sources = ahead.sources[observed]
+        apart = np.empty(starts[-1])
+        apart[0], address = 0.0, address_of(apart)
+        for model, start in zip(models, starts, strict=False):
+            model._ask(RECURSION, address + 8 * start)
+        work[ahead.model_at : ahead.wander_at] = apart[sources]
+
+    def _sources(
+        self, structures: list[Structure], ahead: Forecaster, observed: bool
+    ) -> tuple[list[int], Any]:
+        """Where each recursion starts, end to end after a 0; and the place there of each joint value."""
+        starts = list(accumulate(map(Recursion.length, structures), initial=1))
+        own, *others = (
+            Recursion(structure, np.arange(*span, dtype=float), observed)
+            for structure, span in zip(structures, pairwise(starts), strict=True)
+        )
+        work = np.zeros(ahead.wander_at)
         outputs, history = len(own.structure.outputs), ahead.part(work, "history")
-        work[ahead.model_at : ahead.wander_at] = 0.0
         for key in ("pred", "pred_std", "dof", "noise_cov", "beta", "history", "doubt", "root"):
             _put(own[key], ahead.part(work, key))
-        for j, (model, i) in enumerate(zip(self.models, self.columns, strict=True), outputs):
-            its = model.recursion()
+        for j, (its, i) in enumerate(zip(others, self.columns, strict=True), outputs):
             ahead.part(work, "noise_cov")[j, j] = its["noise_cov"].item()
             for key in ("pred", "beta", "root"):
                 _put(its[key], ahead.part(work, key)[j:])
-            older = history[own.observed : own.observed + ORDER + 1, own.structure.first_input + i]
-            kept = len(own["history"]) - own.observed
+            older = history[observed : observed + ORDER + 1, own.structure.first_input + i]
+            kept = len(own["history"]) - observed
             older[kept:] = its["history"][kept:, 0]
+        return starts, work[ahead.model_at :].astype(np.intp)
 
-    def get_state(self) -> State:
-        return {
-            f"disturbance{k}.{name}": array
-            for k, model in enumerate(self.models)
-            for name, array in model._get_state().items()
-        }
+    def parts(self) -> list[Part]:
+        """What they add to the plant's state."""
+        return [
+            (f"disturbance{k}.", StreamModel._state_in(each, each._slab))
+            for k, each in enumerate(self.models)
+        ]
 
     def restored(self, state: Mapping[str, Array]) -> "Disturbances":
         twin = self.copy()
         for k, model in enumerate(twin.models):
-            prefix = f"disturbance{k}."
-            model._set_state(
-                {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
-            )
+            model._set_state(cast(State, part_of(state, f"disturbance{k}.", model._design.saved.fields)))
         return twin
 
     def copy(self) -> "Disturbances":

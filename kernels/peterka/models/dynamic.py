@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,10 +13,11 @@ from peterka import checks
 from peterka.analysis.control import MAX_STEPS, Advice, Goal, best_plan, leading_rows
 from peterka.checks import Array, Rows
 from peterka.flags import WARMUP
-from peterka.models.base import State
+from peterka.flat import joined
 from peterka.models.disturbances import ORDER, Disturbances
 from peterka.models.exports import Exports
 from peterka.models.forecaster import Forecaster, ReadyForecast
+from peterka.models.keeping import State
 from peterka.models.structure import Structure
 from peterka.numerics.blocks import Plan, address_of, aligned
 from peterka.numerics.forecast import BAD_PLAN, MAX_WORK, PARTLY_UNSEEN
@@ -114,7 +116,7 @@ class DynamicModel(Exports):
         said = np.empty((5, steps, outputs) if outputs > 1 else (5, steps))
         work, address = memory = ahead.spare_work.pop(steps, None) or ahead.new_work(steps)
         if self._disturbances:
-            self._disturbances.join(self.recursion(), ahead, work)
+            self._disturbances.join(self, ahead, work)
         else:
             self._call(stream, RECURSION, address + 8 * ahead.model_at, 0.0, 0.0, 0.0, 0.0)
         if ahead.drifts:
@@ -186,7 +188,7 @@ class DynamicModel(Exports):
             steps = min(oldest + _USUAL_STEPS * structure.input_span, MAX_STEPS)
         names, wishes = [self.inputs[i] for i in commanded], {"move_cost": move_cost, "weight": weight}
         goal = Goal.of(names, self.outputs, steps, setpoint, limits=limits, moves=moves, **wishes)
-        terms = np.count_nonzero(self.values(False)["theta"])
+        terms = np.count_nonzero(self.theta)
         if goal.forecasts * steps * terms**2 > 8 * MAX_WORK:
             raise ValueError("advice for a model this large would take too long: lower steps or moves")
         every = np.full((steps, len(self.inputs)), np.nan)
@@ -238,7 +240,7 @@ class DynamicModel(Exports):
 
     def _get_state(self) -> State:
         state = super()._get_state()
-        return state | self._disturbances.get_state() if self._disturbances else state
+        return state | dict(joined(self._disturbances.parts())) if self._disturbances else state
 
     def _set_state(self, state: State) -> None:
         restored = self._disturbances.restored(state) if self._disturbances else None
@@ -253,9 +255,10 @@ class DynamicModel(Exports):
         super()._return_to(slab)
         self._disturbances, self._all_tried = measured and measured.copy(), False
 
-    def _state_in(self, snapshot: Any) -> State:
+    def _state_in(self, snapshot: Any) -> Mapping[str, Array]:
         slab, measured = snapshot
-        return super()._state_in(slab) | (measured.get_state() if measured else {})
+        own = super()._state_in(slab)
+        return joined([("", own), *measured.parts()]) if measured else own
 
     def copy(self) -> Self:
         twin = super().copy()

@@ -19,12 +19,12 @@ class Exports(StreamModel):
 
     equation: Equation | None = None  # without one, each parameter is the coefficient of one term
 
-    def _transfer(self) -> Transfer:
-        structure, equation, now = self._design.structure, self.equation, self.values()
+    def _transfer(self, now: dict[str, Array] | None = None) -> Transfer:
+        structure, equation, now = self._design.structure, self.equation, now or self.values()
         span, gain = structure.input_span, structure.input_gain
         transfer = Transfer(
             structure.terms if equation is None else equation.parameters,
-            now["theta"],
+            now["theta"].copy(),
             now["cov"],
             now["noise_cov"],
             len(self.inputs),
@@ -147,8 +147,9 @@ class Exports(StreamModel):
         }
 
     def describe(self) -> dict[str, Any]:
-        transfer = self._transfer()
-        described = super().describe() | {
+        described = super().describe()
+        transfer = self._transfer(described)
+        described |= {
             "inputs": self.inputs,
             "outputs": self.outputs,
             "sample_time": self.sample_time,

@@ -9,8 +9,11 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
-from peterka.models.base import Estimator, Layout, State, places, prediction_layout
+from peterka.flat import Layout, places
+from peterka.models.base import Estimator
 from peterka.models.filter_memory import Memory, Sizes
+from peterka.models.keeping import State
+from peterka.models.reading import prediction_layout
 from peterka.numerics import clock
 from peterka.numerics.filters.gate import FRESH_GATE
 from peterka.numerics.filters.memory import (

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from peterka.checks import Array
-from peterka.models.base import State
+from peterka.models.keeping import State
 from peterka.numerics.blocks import Plan, aligned, whole_chunks
 from peterka.numerics.clock import CLOCK_FIELDS
 from peterka.numerics.filters.gate import GATE_SIZE

@@ -11,8 +11,10 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
+from peterka.flat import Layout, places
 from peterka.models.arx import ARX, arx_equation
-from peterka.models.base import Estimator, Layout, State, places
+from peterka.models.base import Estimator
+from peterka.models.keeping import State
 from peterka.models.linear import Options, design
 from peterka.models.stream import DETAIL_OF, Design
 from peterka.models.structure import check_size

@@ -7,7 +7,7 @@ import numpy as np
 
 from peterka import checks
 from peterka.checks import Array
-from peterka.models.base import places
+from peterka.flat import places
 from peterka.models.recursion import recursion_layout
 from peterka.models.structure import Structure, Term
 from peterka.numerics.blocks import Plan, address_of
@@ -43,6 +43,7 @@ class Forecaster:
         # Memory with its address; a slab also has its inbox. A thread takes out what it is using.
         self.spare_work: dict[int, tuple[Array, int]] = {}  # by horizon
         self.spare_slabs: list[tuple[Array, Array, int]] = []
+        self.sources: dict[bool, tuple[list[int], Any]] = {}  # for `Disturbances.join`
         self.observed_at = int(stream.places("observed"))
         self.structure, self.width = structure, structure.channels + 1
         self.places = places(recursion_layout(structure, len(predicted), len(lags)))

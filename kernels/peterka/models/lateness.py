@@ -9,16 +9,18 @@ from bisect import bisect_left
 from copy import copy
 from itertools import chain
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from peterka.checks import Array, Rows
 from peterka.flags import LATE
+from peterka.flat import Part, joined, part_of
 from peterka.results import Trace
 
 if TYPE_CHECKING:
     from peterka.models.base import Estimator
+    from peterka.models.keeping import Keepable
 
 MAX_WAITING_ROWS = 10_000
 _BATCH = 64  # the fewest expired rows that are worth a call to settle
@@ -81,7 +83,7 @@ class Backlog:
                 table[:, values] = column
         self._rows += table.tolist()
         self._settle_in_batches(estimator)
-        return _joined(*traces) if expired else traces[0]
+        return _one_trace(*traces) if expired else traces[0]
 
     def _run_row_by_row(self, estimator: "Estimator", rows: Rows, keep: tuple[str, ...]) -> Trace:
         pred, pred_std, dof = np.full((3, *rows.y.shape), np.nan)
@@ -186,36 +188,36 @@ class Backlog:
     def _table(self, rows: list[list[float]]) -> Array:
         return np.fromiter(chain.from_iterable(rows), float, len(rows) * self._width).reshape(-1, self._width)
 
-    def get_state(self, estimator: "Estimator") -> dict[str, np.ndarray]:
-        return {
-            **{_SETTLED + name: array for name, array in estimator._state_in(self._settled).items()},
-            _ROWS: self._table(self._rows),
-            "expired_rows": np.array(float(self._expired)),
-        }
+    def parts(self, estimator: "Keepable") -> list[Part]:
+        """What a backlog adds to its estimator's state."""
+        waiting = {_ROWS: self._table(self._rows), "expired_rows": np.array(float(self._expired))}
+        return [(_SETTLED, estimator._state_in(self._settled)), ("", waiting)]
 
-    def set_state(self, estimator: "Estimator", state: dict[str, np.ndarray]) -> None:
+    def set_state(self, estimator: "Keepable", state: Any) -> None:
         """Of the estimator too. If either part is refused, nothing changes."""
         if not (np.diff(state[_ROWS][:, _T], prepend=-np.inf, append=np.inf) > 0).all():
             raise ValueError("the state's waiting rows are not in the order of their stamps")
-        before, cut = estimator._snapshot(), len(_SETTLED)
-        estimator._set_state({name[cut:]: state[name] for name in state if name.startswith(_SETTLED)})
+        before = estimator._snapshot()
+        form = joined([("", estimator._state_in(before))]).form
+        estimator._set_state(cast(Any, part_of(state, _SETTLED, form)))
         settled = estimator._snapshot()
         estimator._return_to(before)
         estimator._set_state(state)
         self._settled, self._rows = settled, state[_ROWS].astype(np.float64).tolist()
-        self._expired = int(np.clip(np.nan_to_num(state["expired_rows"]), 0, max(len(self._rows) - 1, 0)))
+        expired = float(state["expired_rows"])
+        self._expired = int(min(expired, len(self._rows) - 1)) if expired > 0 and self._rows else 0
 
     @staticmethod
-    def fits(name: str, saved: np.ndarray, own: np.ndarray) -> bool:
+    def fits(name: str, saved: tuple[int, ...], own: tuple[int, ...]) -> bool:
         """The waiting rows are the one part of a state whose length varies."""
-        return name == _ROWS and saved.shape[1:] == own.shape[1:]
+        return name == _ROWS and saved[1:] == own[1:]
 
 
 def _expectation(values: dict[str, Any]) -> Array:
     return np.array(np.broadcast_arrays(values["pred"], values["pred_std"], values["dof"]))
 
 
-def _joined(first: Trace, second: Trace) -> Trace:
+def _one_trace(first: Trace, second: Trace) -> Trace:
     keys = "pred", "pred_std", "dof", "y", "flags"
     whole: dict[str, Any] = {key: np.concatenate((getattr(first, key), getattr(second, key))) for key in keys}
     kept = {key: np.concatenate((own, second.kept[key])) for key, own in first.kept.items()}

@@ -1,14 +1,16 @@
 """A classifier that learns online, from Gaussian and categorical features."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
-from peterka.models.base import Layout, State, prediction_layout
+from peterka.flat import Layout
 from peterka.models.categorical import MAX_CELLS, Categorical, ChanceTrace, Choices, kinds_of
+from peterka.models.keeping import State
+from peterka.models.reading import prediction_layout
 from peterka.numerics import dirichlet, naive_bayes
 from peterka.results import Trace
 
@@ -134,6 +136,11 @@ class NaiveBayes(Categorical):
                     "counts": stats[:, at + 1 :][:, : len(kind)].copy(),
                 }
         return {**self.details(), "counts": stats[:, 0].copy(), "features": features}
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin._features, twin._stats, twin._pred = self._features.copy(), self._stats.copy(), self._pred.copy()
+        return twin
 
     def _get_state(self) -> State:
         return {

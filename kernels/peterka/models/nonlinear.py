@@ -9,10 +9,11 @@ import numpy as np
 
 from peterka import allowance, checks
 from peterka.checks import Array, Channels
-from peterka.models.base import Estimator, State
+from peterka.models.base import Estimator
 from peterka.models.filter import MAX_STATES, Filter, first_state, named, root_of
 from peterka.models.filter_memory import Memory, Sizes
 from peterka.models.functions import UserFunction, evaluated, plain
+from peterka.models.keeping import State
 from peterka.numerics.filters import calls, transforms
 from peterka.numerics.filters.memory import FAILED, IMPOSSIBLE, WAITING
 from peterka.numerics.filters.steps import SHOW, SHOW_COVARIANCE, stage_run

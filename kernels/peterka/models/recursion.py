@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from peterka.checks import Array
-from peterka.models.base import Layout, places, prediction_layout
+from peterka.flat import Layout, places
+from peterka.models.reading import prediction_layout
 from peterka.models.structure import Structure
 from peterka.numerics.blocks import whole_chunks
 

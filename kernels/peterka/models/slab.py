@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from peterka.checks import Array
-from peterka.flat import FlatState, form_of
+from peterka.flat import FlatState, form_of, part_of
 from peterka.numerics.blocks import Plan
 from peterka.numerics.stream.channels import OPENING
 
@@ -27,7 +27,8 @@ class SavedFields:
                 places.append(own.ravel())
                 counts += range(start, start + own.size) if kind is np.int64 else []
                 start += own.size
-        self.form = form_of((*((name, shape) for name, (_, shape) in self._where.items()), ("frozen", ())))
+        self.fields = form_of(tuple((name, shape) for name, (_, shape) in self._where.items()))
+        self.form = form_of((*self.fields.shapes, ("frozen", ())))
         self._places, self._counts = np.concatenate(places), np.array(counts)
         self._count_places = self._places[self._counts]
         self._rings = np.r_[self._where["ring"][0], self._where["marks"][0]]
@@ -80,8 +81,8 @@ class SavedFields:
         }
 
     def join(self, state: Mapping[str, Array], groups: tuple[int, ...] = ()) -> Array:
-        if isinstance(state, FlatState) and state.form is self.form:
-            return state.flat[:-1]
+        if isinstance(state, FlatState) and not groups:
+            return part_of(state, "", self.fields).flat
         return np.concatenate(
             [state[name].reshape(*groups, -1) for name in self._where], -1, dtype=np.float64
         )

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 
 from peterka.checks import Array, Rows
-from peterka.flat import FlatState
-from peterka.models.base import Estimator, Layout, State, places, prediction_layout
+from peterka.flat import FlatState, Layout, places
+from peterka.models.base import Estimator
+from peterka.models.keeping import State
+from peterka.models.reading import prediction_layout
 from peterka.models.recursion import Recursion
 from peterka.models.slab import SavedFields
 from peterka.models.structure import Structure
@@ -280,7 +282,7 @@ class StreamModel(Estimator):
         plan = self._design.plan.given["output"][0]
         excited = np.empty((len(self.outputs), len(self._names)), bool)
         excited[:, plan.given["shown"]] = self._field("output.excited") > 0
-        return excited & ~np.isnan(self.values(False)["theta"])
+        return excited & ~np.isnan(self._value("theta"))
 
     def details(self) -> dict[str, Any]:
         return {"names": self.names, "excited": self._excited().tolist()}
@@ -300,7 +302,7 @@ class StreamModel(Estimator):
     # Keeping.
 
     def _get_state(self) -> State:
-        return StreamModel._state_in(self, self._slab)
+        return dict(StreamModel._state_in(self, self._slab))
 
     def _set_state(self, state: State) -> None:
         self._design.saved.write(self._slab, self._design.saved.join(state))
@@ -312,12 +314,12 @@ class StreamModel(Estimator):
     def _return_to(self, snapshot: Any) -> None:
         self._slab[:] = snapshot
 
-    def _state_in(self, snapshot: Any) -> State:
-        return self._design.saved.split(self._design.saved.read(snapshot))
+    def _state_in(self, snapshot: Any) -> Mapping[str, Array]:
+        return FlatState(self._design.saved.fields, self._design.saved.read(snapshot))
 
     def state_to_save(self) -> Mapping[str, Array]:
         if not self._direct:
-            return self.get_state()
+            return self._flat_state()
         saved = self._design.saved
         return FlatState(saved.form, np.concatenate((saved.read(self._slab), (float(self.frozen),))))
 

@@ -159,11 +159,12 @@ def _is_code(value: float, levels: int) -> bool:
 
 
 @entry("b1(f8[::1], i8[::1])")
-def fits(row: Any, levels: Any) -> bool:
+def fits(rows: Any, levels: Any) -> bool:
     """Whether each value is a code below its channel's levels or, where those are 0, a number in range."""
-    valid = True
-    for j in range(len(row)):
-        valid &= _is_code(row[j], levels[j]) if levels[j] else not abs(row[j]) > 1e100
+    valid, j = True, 0
+    for value in rows:
+        valid &= _is_code(value, levels[j]) if levels[j] else not abs(value) > 1e100
+        j = j + 1 if j + 1 < len(levels) else 0
     return valid
 
 

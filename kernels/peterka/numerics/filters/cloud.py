@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from peterka.numerics.filters.draws import normals, uniform
+from peterka.numerics.draws import normals, uniform
 from peterka.numerics.filters.memory import fill
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, exp, fma, lane_sum, larger, where

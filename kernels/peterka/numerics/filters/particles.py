@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from peterka.flags import CHANGE
+from peterka.numerics.draws import key_of, normals
 from peterka.numerics.filters.calls import LIKELIHOOD, F, H, evaluate
 from peterka.numerics.filters.cloud import (
     covariance,
@@ -18,7 +19,6 @@ from peterka.numerics.filters.cloud import (
     scatter,
     weighted_sum,
 )
-from peterka.numerics.filters.draws import key_of, normals
 from peterka.numerics.filters.gate import GATE_SIZE, LAST_ERROR, LEVEL, LOG_2PI, plan_doubt
 from peterka.numerics.filters.gaussian import MOST_VARIANCE, add_sensors, publish, show_deviations, take_out
 from peterka.numerics.filters.memory import (

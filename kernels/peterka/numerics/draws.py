@@ -77,3 +77,26 @@ def _tail(key: Any) -> tuple[Any, float]:
         beyond = -math.log1p(-first) / _TAIL
         if -2 * math.log1p(-second) > beyond * beyond:
             return key, beyond
+
+
+@kernel
+def gammas(key: Any, shape: float, out: Any, count: int) -> Any:
+    """Fill `out` with standard gamma deviates, by Marsaglia and Tsang's method. Returns the next key."""
+    mode = (shape if shape >= 1 else shape + 1) - 1 / 3
+    spread = 1 / math.sqrt(9 * mode)
+    key, i = normals(key, out, count), 0
+    while i < count:
+        key, chance = uniform(key)
+        square, cube = out[i] ** 2, (1 + spread * out[i]) ** 3
+        if cube > 0 and (
+            chance < 1 - 0.0331 * square * square
+            or math.log(chance) < 0.5 * square + mode * (1 - cube + math.log(cube))
+        ):
+            out[i] = mode * cube
+            i += 1
+        else:
+            key = normals(key, out + i, 1)
+    for i in range(count if shape < 1 else 0):
+        key, chance = uniform(key)
+        out[i] *= chance ** (1 / shape)
+    return key
