@@ -34,6 +34,10 @@ def number(name: str, value: Any, least: float = 0.0, most: float = LARGEST, *, 
     return float(value)
 
 
+def interval_level(level: Any) -> float:
+    return number("level", level, 0, 1 - 1e-15, above=True)
+
+
 def switch(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be true or false, not {value!r}")
@@ -85,6 +89,21 @@ def in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], abse
         if key not in channels:
             raise ValueError(f"{name} has no channel {key!r}; its channels are {', '.join(channels)}")
     return [values.get(channel, absent) for channel in channels]
+
+
+def by_name(what: str, given: Any, names: Sequence[str], absent: Any) -> list[Any]:
+    """One value per parameter, from a map by name, a list, or one value for all."""
+    if hasattr(given, "keys"):
+        given = dict(given)
+        for key in given:
+            if key not in names:
+                raise ValueError(f"{what} names no parameter {key!r}; the parameters are {', '.join(names)}")
+        return [given.get(name, absent) for name in names]
+    if isinstance(given, str) or not hasattr(given, "__len__"):
+        return [absent if given is None else given] * len(names)
+    if len(given) != len(names):
+        raise ValueError(f"{what} must have {len(names)} values, for {', '.join(names)}")
+    return [absent if each is None else each for each in given]
 
 
 def one_row(name: str, values: Any, channels: Sequence[str]) -> Array:

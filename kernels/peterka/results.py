@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from peterka.checks import Array, number
+from peterka.checks import Array, interval_level
 from peterka.numerics.student import quantile95
 
 
 def half_width(scale: Any, dof: Any, level: float = 0.95) -> Any:
     """Half the central interval of a Student-t; infinite `dof` gives the normal one."""
-    if number("level", level, 0, 1 - 1e-15, above=True) == 0.95:
+    if interval_level(level) == 0.95:
         return scale * quantile95(np.where(dof >= 1, dof, np.nan))
     from scipy.special import stdtrit
 

@@ -123,3 +123,15 @@ def test_an_estimator_serves_as_the_guess():
     planned = peterka.excitation(plant, 500, [(0, 10), (40, 60)], output_swing=[4, 100])
     response = lfilter([0, 1], [1, -0.9], (planned - [5, 50]) @ [[1, 0.5], [-0.3, 2]], axis=0)
     assert_allclose(np.abs(response[:, 0]).max(), 4, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    "model", [lambda: peterka.ARMAX(na=0, nb=1, nc=0, nf=1), lambda: peterka.ARX(0, 1, input_filter=0.0168)]
+)
+@pytest.mark.parametrize("kind", ["prbs", "multisine"])
+def test_the_output_swing_counts_poles_that_are_not_output_lags(model, kind):
+    rng, plant = np.random.default_rng(0), model()
+    u = rng.choice([-1.0, 1.0], 1000).repeat(5)
+    plant.run(u, lfilter([0, 0.2], [1, -0.9], u) + rng.normal(0, 0.05, len(u)))
+    planned = peterka.excitation(plant, 1000, kind=kind, output_swing=0.1)
+    assert np.abs(lfilter([0, 0.2], [1, -0.9], planned)).max() == pytest.approx(0.1, rel=0.03)

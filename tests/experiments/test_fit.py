@@ -241,7 +241,7 @@ def test_a_fit_that_did_not_converge_says_so():
         ({"noise_std": 0}, "noise_std must be"),
         ({"noise_cov": np.ones((21, 21))}, "noise_cov must be positive definite"),
         ({"bounds": [(1, 2), None]}, r"theta\[0\] starts at 0, outside"),
-        ({"bounds": {"gain": (0, 1)}}, "bounds names 'gain'"),
+        ({"bounds": {"gain": (0, 1)}}, "bounds names no parameter 'gain'"),
         ({"prior_mean": [1, 1]}, "prior_mean needs"),
         ({"prior_std": 0}, "every parameter is fixed"),
     ],

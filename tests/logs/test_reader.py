@@ -187,11 +187,17 @@ def test_columns_go_by_name_or_position(read):
     assert read(text, y="4")[0][:, 0].tolist() == [0, 1, 2]  # that T is a temperature
 
 
+def test_a_unit_may_stand_in_full_width_brackets(read):
+    table, _ = read("Time （min）,Heater 1 （%）,Level （m）\n0,1,5\n1,2,6\n2,3,7\n", u="heater 1", y="level")
+    assert table.tolist() == [[0, 1, 5], [60, 2, 6], [120, 3, 7]]
+
+
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
         ("", {}, "is empty"),
         ("t,u,y\n", {}, "no rows of numbers"),
+        ("Time (s), Heater 1 (%), Level 1 (m)\n", {}, "no rows of numbers"),
         (CLEAN, {"y": "z"}, 'no column "z". Its columns are: 1 "t", 2 "u", 3 "y"'),
         (CLEAN, {"u": "y", "y": "3"}, "chosen twice"),
         (BODY, {}, "--y.*by position"),

@@ -59,8 +59,9 @@ def replay(
         table, page = (stack.enter_context(whole_file(path)) if path else None for path in (out, report))
 
         from peterkad.recipes import build_estimator
+        from peterkad.report.found_config import config_for
         from peterkad.report.outline import Outline
-        from peterkad.report.verdict import config_for, in_words
+        from peterkad.report.verdict import in_words
 
         outline = Outline() if page else None
         try:

@@ -83,7 +83,7 @@ def _listing(table: Table) -> str:
 
 
 def _bare(name: str) -> str:
-    return re.sub("[-_]", "", fold(_IN_BRACKETS.sub("", name)))
+    return re.sub("[-_]", "", _IN_BRACKETS.sub("", fold(name)))
 
 
 def _named(table: Table, wanted: str) -> list[int]:
@@ -152,6 +152,6 @@ def _is_time(table: Table, index: int) -> bool:
     cells = [row[index].replace(",", ".") for row in table.head]
     values = [float(cell) for cell in cells if re.fullmatch(r"-?\d+\.?\d*([eE][-+]?\d+)?", cell)]
     steps = sorted(b - a for a, b in pairwise(values)) or [0.0]
-    other_unit = _IN_BRACKETS.search(name) and not named_time_unit(table, index)
+    other_unit = _IN_BRACKETS.search(fold(name)) and not named_time_unit(table, index)
     maybe = re.fullmatch(f"t|t?({units})", letters) and letters not in ("s", "h", "d") and not other_unit
     return bool(maybe) and 0 < steps[len(steps) // 2] < 4 * steps[len(steps) // 10]

@@ -82,7 +82,8 @@ def choose_separator(lines: list[str]) -> str:
 def find_layout(rows: list[Row], spaced: list[str] | None = None) -> Layout:
     """`spaced` holds the lines of a space-aligned file, whose names may hold spaces themselves."""
     numeric = [row for row in rows[:: 1 + sum(map(len, rows)) // MAX_COLUMNS] if any(map(is_value, row))]
-    if not numeric:
+    # A header alone may hold numbers too, as in "Heater 1".
+    if not numeric or (sum(map(any, rows)) == 1 and sum(map(is_word, numeric[0])) > len(numeric[0]) / 2):
         raise UserError("it has no rows of numbers; if it should, try --sep, --encoding or --skip")
     width = _usual_width(numeric)
     if width > MAX_COLUMNS:

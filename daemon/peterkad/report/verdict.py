@@ -1,8 +1,6 @@
-"""Scores in plain words, and the config that fixes what was found."""
+"""Scores in plain words."""
 
-import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +8,6 @@ from peterka.display import figure_text, parameter_rows
 from peterka.models.base import Estimator
 from peterkad.logs.cells import plain
 from peterkad.report.scores import Scores
-from peterkad.settings import StreamSettings, table_name
 
 _FEWEST = 30
 _MOST_PRINTED = 20
@@ -84,33 +81,5 @@ def in_words(scores: Scores, estimator: Estimator) -> str:
     return "\n".join(map(plain, [*lines, *notes(scores, estimator), "", *estimator.summary().split("\n")]))
 
 
-def config_for(stream: str, settings: StreamSettings, estimator: Estimator) -> str:
-    """The stream's table. What `Auto` found becomes the smallest ARX model that holds it for every output."""
-    table = {"model": settings.model, **settings.arguments}
-    if found := estimator.details().get("structure"):
-        shared: dict[str, Any] = {
-            key: table[key] for key in ("sample_time", "max_lateness", "valid") if key in table
-        }
-        table = {"model": "arx", "na": max(each["na"] for each in found), "nb": 0}
-        if driven := [each for each in found if estimator.inputs and np.any(each["nb"])]:
-            first = np.min([np.add(each["delay"], 0 * np.array(each["nb"])) for each in driven], axis=0)
-            last = np.max([np.add(each["delay"], each["nb"]) for each in driven], axis=0)
-            table |= {"nb": (last - first).tolist(), "delay": first.tolist()}
-        table |= {"forgetting": sorted(each["forgetting"] for each in found)[len(found) // 2], **shared}
-    sized = type(estimator).sized(settings.arguments, list(estimator.inputs) or 0, list(estimator.outputs))
-    table |= {key: value for key, value in sized.items() if key not in table and key in ("inputs", "outputs")}
-    return "\n".join(
-        [f"[{table_name(stream)}]", *(f"{key} = {_toml(value)}" for key, value in table.items())]
-    )
-
-
 def _rows(count: float) -> str:
     return f"{count:,.0f} row{'s' * int(count != 1)}"
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return f"{{ {', '.join(f'{_toml(key)} = {_toml(each)}' for key, each in value.items())} }}"
-    if isinstance(value, list | tuple):
-        return f"[{', '.join(map(_toml, value))}]"
-    return repr(float(value)) if isinstance(value, float) else json.dumps(value, ensure_ascii=False)

@@ -125,7 +125,7 @@ def _as_given(columns: Array, limits: Any) -> Array:
 
 
 class _Plant:
-    """An ARX model's dynamics, read from its parameters' names."""
+    """A model's dynamics, and the lags of its channels that it regresses on."""
 
     def __init__(self, plant: Any) -> None:
         guessed = isinstance(plant, Mapping)
@@ -144,22 +144,44 @@ class _Plant:
             list(dict.fromkeys(c for c, _ in found.values() if c != "y")) if guessed else list(plant.inputs)
         )
         channels = outputs + inputs
+        if "w" not in channels:  # the output without its noise
+            found = {
+                j: (outputs[0] if channel == "w" else channel, lag) for j, (channel, lag) in found.items()
+            }
         found = {j: term for j, term in found.items() if term[0] in channels}
         self.inputs, self.outputs = len(inputs), len(outputs)
         self._terms = [(channels.index(channel), lag) for channel, lag in found.values()]
-        self._theta = theta[:, list(found)]
-        if np.isnan(self._theta).any() or all(channel < self.outputs for channel, _ in self._terms):
+        theta = theta[:, list(found)]
+        if np.isnan(theta).any() or all(channel < self.outputs for channel, _ in self._terms):
             raise ValueError("plant needs an input term, and an estimate of every parameter")
         noise = 0.0 if guessed else np.nan_to_num(np.sqrt(np.diag(np.atleast_2d(plant.noise_cov))))
         self._noise_std = noise * np.ones(self.outputs)
-        self._polynomials = np.zeros((max(lag for _, lag in self._terms) + 2, self.outputs, len(channels)))
-        for (channel, lag), column in zip(self._terms, self._theta.T, strict=True):
-            self._polynomials[lag, :, channel] = column
-        order = max((lag for channel, lag in self._terms if channel < self.outputs), default=1)
+        if hasattr(plant, "polynomials"):
+            self._polynomials = self._of_model(plant.polynomials)
+        else:
+            self._polynomials = np.zeros(
+                (max(lag for _, lag in self._terms) + 2, self.outputs, len(channels))
+            )
+            for (channel, lag), column in zip(self._terms, theta.T, strict=True):
+                self._polynomials[lag, :, channel] = column
+        order = int(np.flatnonzero(self._polynomials[:, :, : self.outputs].any((1, 2))).max(initial=1))
         companion = np.eye(order * self.outputs, k=-self.outputs)
         companion[: self.outputs] = np.hstack(list(self._polynomials[1 : order + 1, :, : self.outputs]))
         if np.abs(np.linalg.eigvals(companion)).max() > 1 + 1e-3:
             raise ValueError("plant is unstable: excite it in closed loop")
+
+    def _of_model(self, polynomials: Mapping[str, Any]) -> Array:
+        """[lag][output][channel], from F A y = B u. F has an output-error model's poles, and a filter's."""
+        A, B, F = (
+            np.reshape(polynomials[key], (self.outputs, -1, np.shape(polynomials[key])[-1])) for key in "ABF"
+        )
+        if np.isnan(F).any():
+            raise ValueError("plant needs an estimate of every parameter")
+        lags = np.zeros((max(A.shape[2] + F.shape[2], B.shape[2]), self.outputs, self.outputs + self.inputs))
+        for k in range(F.shape[2]):
+            lags[k : k + A.shape[2], :, : self.outputs] -= np.moveaxis(F[:, :, k, None] * A, 2, 0)
+        lags[0], lags[: B.shape[2], :, self.outputs :] = 0.0, np.moveaxis(B, 2, 0)
+        return lags
 
     def respond(self, u: Array, disturbance: Any = 0.0) -> Array:
         """y from rest. Solved by FFT, on signals that are made to fade so that none wraps round."""

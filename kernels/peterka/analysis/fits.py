@@ -39,7 +39,7 @@ class Fit:
         """Each parameter's central interval, cut off at its bounds."""
         from scipy.special import stdtrit
 
-        half = self.theta_std * stdtrit(self.dof, 0.5 + checks.number("level", level, 0, 1, above=True) / 2)
+        half = self.theta_std * stdtrit(self.dof, 0.5 + checks.interval_level(level) / 2)
         return np.clip(self.theta - half, *self._limits), np.clip(self.theta + half, *self._limits)
 
     @property

@@ -155,7 +155,7 @@ class Posterior:
 
 
 def _tails(level: float) -> list[float]:
-    level = checks.number("level", level, 0, 1 - 1e-15, above=True)
+    level = checks.interval_level(level)
     return [0.5 - level / 2, 0.5 + level / 2]
 
 

@@ -1,7 +1,7 @@
 """A batch problem's parts, checked: parameters, measurement noise and the user's model."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,23 +54,10 @@ class Parameters:
         """Shape (2, parameters): the low bounds and the high ones."""
         if not hasattr(bounds, "keys") and any(np.isscalar(each) for each in bounds):
             bounds = [bounds] * len(self.names)
-        pairs = zip(self.names, self._each("bounds", bounds, None), strict=True)
-        open_ended = (None, None)
+        pairs = zip(self.names, checks.by_name("bounds", bounds, self.names, (None, None)), strict=True)
         return np.array(
-            [checks.interval(f"bounds of {n}", open_ended if p is None else p) for n, p in pairs]
+            [checks.interval(f"bounds of {n}", (None, None) if p is None else p) for n, p in pairs]
         ).T
-
-    def _each(self, name: str, given: Any, absent: Any) -> Sequence[Any]:
-        if hasattr(given, "keys"):
-            given = dict(given)
-            for key in given.keys() - set(self.names):
-                raise ValueError(f"{name} names {key!r}; the parameters are {', '.join(self.names)}")
-            return [given.get(each, absent) for each in self.names]
-        if np.isscalar(given):
-            return [given] * len(self.names)
-        if len(given) != len(self.names):
-            raise ValueError(f"{name} must have an entry for each of the {len(self.names)} parameters")
-        return list(given)
 
     def _prior(self, mean: Any, std: Any, cov: Any) -> tuple[Array, Array, Any]:
         size = len(self.names)
@@ -78,11 +65,11 @@ class Parameters:
             raise ValueError("give prior_std or prior_cov, not both")
         if mean is not None and std is None and cov is None:
             raise ValueError("prior_mean needs prior_std or prior_cov")
-        centre = checks.floats("prior_mean", self._each("prior_mean", {} if mean is None else mean, None))
+        centre = checks.floats("prior_mean", checks.by_name("prior_mean", mean, self.names, None))
         centre = np.where(np.isnan(centre), self.values, centre)
         if cov is not None:
             return centre, checks.covariance("prior_cov", cov, size), np.ones(size, bool)
-        given = self._each("prior_std", {} if std is None else std, None)
+        given = checks.by_name("prior_std", std, self.names, None)
         spread = checks.floats("prior_std", [None if each == np.inf else each for each in given])
         if (spread < 0).any():
             raise ValueError("prior_std must not be negative")

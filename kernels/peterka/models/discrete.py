@@ -12,16 +12,8 @@ from peterka import checks
 from peterka.analysis.chains import chain_forecast
 from peterka.checks import Array, Channels, Rows
 from peterka.flat import FlatState, Form, Layout, form_of, places
-from peterka.models.categorical import (
-    MAX_CELLS,
-    Categorical,
-    Chances,
-    ChanceTrace,
-    Choices,
-    States,
-    beta_quantile,
-    kinds_of,
-)
+from peterka.models.categorical import Categorical, Chances, ChanceTrace, beta_quantile
+from peterka.models.coding import MAX_CELLS, Choices, States, kinds_of
 from peterka.models.keeping import State
 from peterka.models.reading import prediction_layout
 from peterka.numerics import clock, dirichlet

@@ -209,9 +209,9 @@ class Filter(Estimator):
         return tuple(key for key, _ in self.layout()[PER_OUTPUT:])
 
     @property
-    def sample_time(self) -> float | None:
-        """Seconds per sample, as given or as learned from the stamps."""
-        return float(self._memory["clock"][clock.PERIOD]) or None
+    def sample_time(self) -> float:
+        """Seconds per sample, as given or learned; NaN while unknown."""
+        return float(self._memory["clock"][clock.PERIOD]) or math.nan
 
     @property
     def state(self) -> Array:

@@ -177,7 +177,7 @@ class Kalman(Filter):
         memory, A = self._memory, self._matrices["A"]
         if not memory.number("continuous"):
             return A, self._matrices.get("Q", 0 * A)
-        if not self.sample_time:
+        if math.isnan(self.sample_time):
             self._fail(memory, NO_PERIOD)
         size = 2 * A.size + self._matrices["B"].size
         stretch = np.zeros(5 * size + 2 * LANES)

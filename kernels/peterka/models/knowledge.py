@@ -8,21 +8,7 @@ from typing import Any
 import numpy as np
 
 from peterka import checks
-from peterka.checks import Array
-
-
-def by_name(what: str, given: Any, names: Sequence[str], absent: Any) -> list[Any]:
-    """One value per parameter, from a map by name, a list, or one value for all."""
-    if isinstance(given, Mapping):
-        for key in given:
-            if key not in names:
-                raise ValueError(f"{what} names no parameter {key!r}; the parameters are {', '.join(names)}")
-        return [given.get(name, absent) for name in names]
-    if isinstance(given, str) or not hasattr(given, "__len__"):
-        return [absent if given is None else given] * len(names)
-    if len(given) != len(names):
-        raise ValueError(f"{what} must have {len(names)} values, for {', '.join(names)}")
-    return [absent if each is None else each for each in given]
+from peterka.checks import Array, by_name
 
 
 def deviations(what: str, given: Any, names: Sequence[str], absent: float) -> Array:

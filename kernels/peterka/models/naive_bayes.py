@@ -8,7 +8,8 @@ import numpy as np
 from peterka import checks
 from peterka.checks import Array, Channels, Rows
 from peterka.flat import Layout
-from peterka.models.categorical import MAX_CELLS, Categorical, ChanceTrace, Choices, kinds_of
+from peterka.models.categorical import Categorical, ChanceTrace
+from peterka.models.coding import MAX_CELLS, Choices, kinds_of
 from peterka.models.keeping import State
 from peterka.models.reading import prediction_layout
 from peterka.numerics import dirichlet, naive_bayes

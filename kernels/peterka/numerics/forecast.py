@@ -9,6 +9,7 @@ Noise strikes alike at every step, so for it one impulse serves, with its square
 import math
 from typing import Any
 
+from peterka.checks import LARGEST
 from peterka.numerics.blocks import Block, Indices, Number, Scratch, Setting, Size, opener
 from peterka.numerics.cells import floats_at, integers_at, total
 from peterka.numerics.jit import entry, inline, kernel
@@ -17,7 +18,6 @@ from peterka.numerics.student import compiled_quantile95
 
 MAX_WORK = 5e8  # vector operations, of about a nanosecond each
 UNSEEN_BELOW = 1e-150  # a row of the root that is smaller is a direction in which no data have pointed
-LARGEST = 1e100
 # The answers. A negative one is the longest horizon that would do.
 DONE, PARTLY_UNSEEN, BAD_PLAN = range(3)
 
