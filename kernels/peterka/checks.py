@@ -93,14 +93,16 @@ def in_order(name: str, values: Mapping[str, Any], channels: Sequence[str], abse
 
 def by_name(what: str, given: Any, names: Sequence[str], absent: Any) -> list[Any]:
     """One value per parameter, from a map by name, a list, or one value for all."""
-    if hasattr(given, "keys"):
-        given = dict(given)
+    if isinstance(given, Mapping):
         for key in given:
             if key not in names:
                 raise ValueError(f"{what} names no parameter {key!r}; the parameters are {', '.join(names)}")
         return [given.get(name, absent) for name in names]
     if isinstance(given, str) or not hasattr(given, "__len__"):
         return [absent if given is None else given] * len(names)
+    labels = list(given.keys()) if hasattr(given, "keys") else []
+    if labels != list(names) and any(label in names for label in labels):  # it is saved without them
+        raise ValueError(f"{what} is labelled in another order than {', '.join(names)}; give dict({what})")
     if len(given) != len(names):
         raise ValueError(f"{what} must have {len(names)} values, for {', '.join(names)}")
     return [absent if each is None else each for each in given]

@@ -146,3 +146,11 @@ def test_waiting_rows_out_of_order_are_refused(stamp):
     state["waiting_rows"][-1, 0] = stamp
     with np.errstate(invalid="ignore"), pytest.raises(ValueError, match="order of their stamps"):
         estimator.set_state(state)
+
+
+def test_a_series_whose_labels_are_out_of_order_is_refused():
+    """It would be saved as a list, and so be read by position."""
+    mean = pd.Series({"u[t-1]": 0.5, "y[t-1]": 0.8})
+    with pytest.raises(ValueError, match="another order"):
+        peterka.ARX(1, 1, offset=False, prior_mean=mean, prior_std=0)
+    assert peterka.ARX(1, 1, offset=False, prior_mean=dict(mean), prior_std=0).theta.tolist() == [0.8, 0.5]

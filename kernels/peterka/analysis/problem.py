@@ -54,10 +54,13 @@ class Parameters:
         """Shape (2, parameters): the low bounds and the high ones."""
         if not hasattr(bounds, "keys") and any(np.isscalar(each) for each in bounds):
             bounds = [bounds] * len(self.names)
-        pairs = zip(self.names, checks.by_name("bounds", bounds, self.names, (None, None)), strict=True)
+        pairs = zip(self.names, self._each("bounds", bounds, (None, None)), strict=True)
         return np.array(
             [checks.interval(f"bounds of {n}", (None, None) if p is None else p) for n, p in pairs]
         ).T
+
+    def _each(self, name: str, given: Any, absent: Any) -> list[Any]:
+        return checks.by_name(name, dict(given) if hasattr(given, "keys") else given, self.names, absent)
 
     def _prior(self, mean: Any, std: Any, cov: Any) -> tuple[Array, Array, Any]:
         size = len(self.names)
@@ -65,11 +68,11 @@ class Parameters:
             raise ValueError("give prior_std or prior_cov, not both")
         if mean is not None and std is None and cov is None:
             raise ValueError("prior_mean needs prior_std or prior_cov")
-        centre = checks.floats("prior_mean", checks.by_name("prior_mean", mean, self.names, None))
+        centre = checks.floats("prior_mean", self._each("prior_mean", mean, None))
         centre = np.where(np.isnan(centre), self.values, centre)
         if cov is not None:
             return centre, checks.covariance("prior_cov", cov, size), np.ones(size, bool)
-        given = checks.by_name("prior_std", std, self.names, None)
+        given = self._each("prior_std", std, None)
         spread = checks.floats("prior_std", [None if each == np.inf else each for each in given])
         if (spread < 0).any():
             raise ValueError("prior_std must not be negative")
