@@ -1,7 +1,6 @@
 """From a stream's table in the config to its estimator."""
 
 import inspect
-import math
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -17,6 +16,7 @@ from peterka.checks import Channels
 from peterka.models import model_class, model_name
 from peterka.models.base import Estimator
 from peterkad.errors import UserError
+from peterkad.footprint import unshared_bytes
 from peterkad.settings import Limits, Settings, StreamSettings, WarmStart, table_name
 
 Size = int | tuple[str, ...]
@@ -29,7 +29,7 @@ FAULTS = (Exception, SystemExit)
 TUNING = frozenset({"forgetting", "drift", "valid", "bounds", "safeguards", "Q", "R"})
 
 _FUNCTION = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
-_STREAM_OVERHEAD = 3000  # bytes of Python objects
+_STREAM_OVERHEAD = 1500  # bytes of a stream beside its estimator
 
 
 class Prototype(NamedTuple):
@@ -121,14 +121,10 @@ class Recipe:
             return str(error)
         if (parameters := len(estimator.names)) > limits.parameters:
             return f"the model has {parameters} parameters; limits.parameters is {limits.parameters}"
-        state = sum(array.nbytes for array in estimator.get_state().values())
-        memory = _STREAM_OVERHEAD + 8 * self._published(estimator) + state
+        memory = _STREAM_OVERHEAD + unshared_bytes(estimator.copy(), estimator.copy())
         if memory > limits.stream_memory_mb << 20:
             return f"the model takes {memory >> 20} MB; limits.stream_memory_mb is {limits.stream_memory_mb}"
         return Prototype(estimator, memory)
-
-    def _published(self, estimator: Estimator) -> int:
-        return sum(math.prod(shape) for _, shape in estimator.layout(self.settings.covariance))
 
     def _likely_sizes(self) -> Iterator[Sizes]:
         lengths = [len(value) for value in self._arguments.values() if isinstance(value, list) and value]
