@@ -98,6 +98,7 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
             for t in equation.pivots
         ],
         "level_rate": LEVEL_RATE,
+        "fresh_factor": factor_plan(n if structure.watchful and options.safeguards and not options.window else 0, lanes),
     }
     general = ("prior_mean", "prior_std", "prior_cov", "bounds", "window", "drift", "prefilter")
     if all(getattr(options, name) is None for name in general) and equation.is_plain:

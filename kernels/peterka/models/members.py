@@ -15,6 +15,7 @@ from peterka.models.structure import CONSTANT, Structure, Term, check_size
 from peterka.numerics.averaging.bank import ONE, ZERO, AutoOutput, Bank, Members
 from peterka.numerics.averaging.delays import SCAN_TERMS
 from peterka.numerics.blocks import Plan
+from peterka.numerics.factor import factor_plan
 from peterka.numerics.lanes import LANES
 from peterka.numerics.learners.memory import memory_fields
 
@@ -128,7 +129,7 @@ class Membership:
     def plan(self, structure: Structure) -> Plan:
         """The plan of one output."""
         n, banks = self.size, -(-len(self._scans) // LANES)
-        check_size(self.outputs * LANES * (n * n + 100 * banks))
+        check_size(self.outputs * LANES * (n * n + 100 * banks) + self.outputs * self.parameters**2)
         picks, order, reach, showable = table = np.zeros((4, n, LANES), int)
         for k, own in enumerate(self.lists):
             rows = [(self._pool[r], rank, r.term.lag + r.width - 1, shows) for r, rank, shows in own]
@@ -141,6 +142,8 @@ class Membership:
             AutoOutput,
             **structure.output_fields(),
             **self._pool_fields(structure),
+            term=np.arange(len(self.terms)),
+            fresh_factor=factor_plan(len(self.terms)),
             picks=picks,
             order=order,
             reach=np.maximum.accumulate(reach),

@@ -252,16 +252,16 @@ def hide_aliased(f: Factor, size: int, inverse: Any, stride: int, theta: Any) ->
     """NaN for each coefficient that can move along an empty pivot's direction at no cost."""
     for j in range(size):
         if f.p[j] == 0:
-            theta[j], whole = math.nan, _magnitude(f, j, 0)
-            spread = _magnitude(f, j, 1)
+            theta[j], whole = math.nan, magnitude(f, j, 0)
+            spread = magnitude(f, j, 1)
             for i in range(j):
                 share = abs(inverse[j * stride + i])
-                if share * _magnitude(f, i, min(i, 1)) > (1e-9 * spread if i else 0.0) + 1e-11 * whole:
+                if share * magnitude(f, i, min(i, 1)) > (1e-9 * spread if i else 0.0) + 1e-11 * whole:
                     theta[i] = math.nan
 
 
 @kernel
-def _magnitude(f: Factor, j: int, first: int) -> float:
+def magnitude(f: Factor, j: int, first: int) -> float:
     """The root sum of squares of regressor j; from pivot 1 on, that about its mean."""
     squares = 0.0
     for i in range(first, j + 1):

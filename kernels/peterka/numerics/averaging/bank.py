@@ -10,9 +10,10 @@ from peterka.numerics.cells import gather, lane_cells
 from peterka.numerics.factor import eliminate, new_direction
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, in_lane, smaller, some, where
+from peterka.numerics.learners.audit import Audited
 from peterka.numerics.learners.memory import Memory, capped_weight, cut, keep_share, remember
 from peterka.numerics.stream.lags import PATIENT_ROWS
-from peterka.numerics.stream.plant import ABSENT, Output, Plant, slot
+from peterka.numerics.stream.plant import ABSENT, Plant, slot
 
 ZERO, ONE = 0, 1  # the first places in the pool
 LEAST_ROWS = 8  # from which a lane's noise level is known
@@ -39,7 +40,7 @@ class Members(Bank):
     share: Scratch  # the weight in the average
 
 
-class AutoOutput(Output):
+class AutoOutput(Audited):
     # By place in the pool.
     pooled: Size
     source: Indices  # [output][place]: lag * channels + channel

@@ -28,11 +28,14 @@ from peterka.numerics.blocks import Number, lane, part, parts
 from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, in_lane, where
+from peterka.numerics.learners.audit import audit, end_audit
 from peterka.numerics.learners.memory import (
     JUDGED_AFTER,
     credible_prediction,
     hold_idle_pivots,
+    is_outweighed,
 )
+from peterka.numerics.stream.changes import declare_change
 from peterka.numerics.stream.lags import LONGEST_OUTAGE
 from peterka.numerics.stream.plant import (
     Plant,
@@ -126,6 +129,8 @@ def _release_constants(out: AutoOutput) -> None:
 @review.of(AutoOutput)
 def _review(out: AutoOutput, plant: AutoPlant) -> None:
     _restart_ruined(out, plant)
+    if audit(out, plant, out.x, out.y, out.weight if plant.unsettled == 0 else 0.0, out.square):
+        _restart_outweighed(out, plant)
     hold_idle_pivots(out.members, True)
     for i in range(out.members.factor.n):
         out.members.forgets[i] = where(out.holds.chunk[0] > 0, out.members.forgets[i], 1.0)
@@ -153,6 +158,20 @@ def _restart_ruined(out: AutoOutput, plant: Plant) -> None:
     for k in range(LANES if span > 0 and out.counts > 0 else 0):
         if in_lane(ruined, k):
             rescale_lane(lane(members, k), 0.0)
+
+
+@kernel
+def _restart_outweighed(out: AutoOutput, plant: Plant) -> None:
+    """A plain fresh fit has beaten the whole average."""
+    end_audit(out, plant)
+    restarted = False
+    for k in range(LANES):
+        find_terms(out, plant, out.picks + k, int(out.length[k]), out.spare)
+        if is_outweighed(lane(out.members, k), out, out.spare, int(out.length[k])):
+            rescale_lane(lane(out.members, k), 0.0)
+            restarted = True
+    if restarted:
+        declare_change(plant, out, False)
 
 
 @relies_on.of(AutoOutput)
@@ -190,4 +209,5 @@ def _rescale(out: AutoOutput, plant: Plant, share: float) -> None:
     for k in range(LANES):
         rescale_lane(lane(out.members, k), share)
     restart_scans(out)
+    end_audit(out, plant)
     out.scored = 0.0

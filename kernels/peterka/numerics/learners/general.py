@@ -7,6 +7,7 @@ from peterka.numerics.blocks import opener, parts
 from peterka.numerics.factor import diffuse, eliminate, new_direction
 from peterka.numerics.jit import entry, inline, kernel
 from peterka.numerics.lanes import fma
+from peterka.numerics.learners.audit import audit, end_audit
 from peterka.numerics.learners.colour import (
     early_forgetting,
     filter_row,
@@ -18,12 +19,14 @@ from peterka.numerics.learners.colour import (
 )
 from peterka.numerics.learners.memory import (
     KEPT_ROWS,
+    adopt_fresh_factor,
     capped_weight,
     caution,
     cut_memory,
     keep_share,
     learn_row,
     predict_from,
+    review_excitation,
     solve_credible,
     write_factor,
     write_factor_root,
@@ -32,6 +35,7 @@ from peterka.numerics.learners.options import GeneralOutput, best_factor
 from peterka.numerics.learners.priors import form_posterior
 from peterka.numerics.learners.window import rebuild, slide
 from peterka.numerics.stream.calls import SIGNATURE, serve
+from peterka.numerics.stream.changes import begin_again
 from peterka.numerics.stream.estimates import COVARIANCE, THETA
 from peterka.numerics.stream.plant import (
     Plant,
@@ -41,10 +45,12 @@ from peterka.numerics.stream.plant import (
     linearise,
     predict,
     rescale,
+    review,
     slot,
     write_parameters,
     write_root,
 )
+from peterka.numerics.stream.rows import REVIEW_ROWS
 
 
 class GeneralPlant(Plant):
@@ -128,7 +134,7 @@ def _learn(out: GeneralOutput, plant: Plant, j: int) -> None:
     if out.prefiltered and weight > 0:
         row, weight = _smoothed(out, math.sqrt(weight)), 1.0
     if weight > 0:
-        _learn_row(out, plant, row, weight)
+        _learn_row(out, plant, j, row, weight)
     if out.drifts and out.noise > 0 and (out.merged or not out.prior_rows):
         for k in range(f.n):
             if out.drift[k] > 0:
@@ -136,7 +142,7 @@ def _learn(out: GeneralOutput, plant: Plant, j: int) -> None:
 
 
 @inline
-def _learn_row(out: GeneralOutput, plant: Plant, row: Any, weight: float) -> None:
+def _learn_row(out: GeneralOutput, plant: Plant, j: int, row: Any, weight: float) -> None:
     f, blind, leverage = out.factor, out.blind, out.leverage + 1 - out.spread_now
     error = out.innovation
     if out.posterior.n or out.prefiltered or out.window:
@@ -159,6 +165,11 @@ def _learn_row(out: GeneralOutput, plant: Plant, row: Any, weight: float) -> Non
         lean_towards_white(out, forgetting)
     if out.window:
         slide(out, plant, row, weight, 0.0 if blind else square)
+    elif (plant.row // out.decimate + 1) % REVIEW_ROWS == 0 and audit(out, plant, row, row[f.n], weight, square):
+        if out.nonlinear:
+            begin_again(plant, j)  # the fresh rows, too, came through a wrong filter
+        else:
+            adopt_fresh_factor(out, plant)
 
 
 @inline
@@ -190,6 +201,11 @@ def _smoothed(out: GeneralOutput, scale: float) -> Any:
     return out.smooth_row
 
 
+@review.of(GeneralOutput)
+def _review(out: GeneralOutput, plant: Plant) -> None:
+    review_excitation(out, plant)
+
+
 @discount.of(GeneralOutput)
 def _discount(out: GeneralOutput, plant: Plant) -> None:
     out.stale = 1.0
@@ -207,6 +223,7 @@ def _discount(out: GeneralOutput, plant: Plant) -> None:
 def _rescale(out: GeneralOutput, plant: Plant, share: float) -> None:
     out.stale = 1.0
     keep_share(out, share)
+    end_audit(out, plant)
     out.merged = out.merged if share else 0.0
     for i in range(out.order * out.row_length):
         out.past_rows[i] = 0.0

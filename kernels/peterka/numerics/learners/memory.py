@@ -13,25 +13,28 @@ from peterka.numerics.factor import (
     absorb,
     back_substitute,
     clear,
+    copy_factor,
     eliminate,
     factor_plan,
     hide_aliased,
     invert,
+    magnitude,
     new_direction,
     open_pivot,
     place,
 )
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, TINY, fma, in_lane, lane_of, larger, log, smaller, some, sqrt, where
-from peterka.numerics.stream.changes import own_evidence
+from peterka.numerics.learners.audit import Audited, end_audit
+from peterka.numerics.stream.changes import declare_change, own_evidence
 from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
-from peterka.numerics.stream.plant import Output, Plant, channel_of, review
+from peterka.numerics.stream.plant import Output, Plant, channel_of
 
 _FAR_LARGER = 100.0**2
 JUDGED_AFTER = 40  # rows; before, the excitation is too rough to flag
 KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
-_IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
+IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _NOVEL, _SIGNIFICANT = 30.0, 4.0
 LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
@@ -61,11 +64,10 @@ def memory_fields(n: int, lanes: int) -> dict[str, Any]:
     }
 
 
-class FactorOutput(Output, Memory):
+class FactorOutput(Audited, Memory):
     drifting: Size
     cautious: Size  # whether predictions leave out what is not credible
     shown: Indices  # [pivot]: its parameter's place among the names
-    term: Indices  # [pivot]: the regressor in x whose score speaks of it
     level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
 
 
@@ -167,14 +169,10 @@ def _make_room(memory: Memory, empty_pivot: int, weight: float) -> None:
     memory.release = 0.0
 
 
-@review.of(FactorOutput)
-def _review_excitation(out: FactorOutput, plant: Plant) -> None:
+@inline
+def review_excitation(out: FactorOutput, plant: Plant) -> None:
     idle = hold_idle_pivots(out, plant.guarded) & (out.rows > JUDGED_AFTER)
     out.unexcited = where(idle, 1.0, 0.0)
-    if out.cautious and plant.outputs == 1 and plant.forgetting < 1 and some(idle):
-        for k in range(lanes_in(out)):
-            if in_lane(idle, k):
-                _drop_unexplained(lane(out, k), lane(plant, k))
 
 
 @inline
@@ -186,7 +184,7 @@ def hold_idle_pivots(memory: Memory, guarded: int) -> Any:
         excitation = memory.excitation.chunk[i] = smaller(memory.excitation.chunk[i] + TINY, 1e300)
         lasting = larger(p * memory.samples, 1.0 / excitation)
         least = memory.least.chunk[i] = where(p > 0, smaller(lasting, memory.least.chunk[i]), math.inf)
-        excited = (p > 0) & (_IDLE * excitation * least >= 1)
+        excited = (p > 0) & (IDLE * excitation * least >= 1)
         memory.excited.chunk[i] = where(excited, 1.0, 0.0)
         if guarded:
             memory.forgets.chunk[i] = where(excited | (p == 0), 1.0, 0.0)
@@ -232,20 +230,24 @@ def _holds_fault(memory: Memory, out: Output, plant: Plant, term: Any, channel: 
 
 
 @kernel
-def _drop_unexplained(out: FactorOutput, plant: Plant) -> None:
-    """With every input exciting the plant, an idle output lag holds swings that no input caused."""
-    f, driven = out.factor, False
-    for i in range(f.n):
-        if channel_of(plant, out.term[i]) >= plant.first_input:
-            driven = True
-            if not out.excited[i]:
-                return
-    for i in range(f.n if driven else 0):
-        if channel_of(plant, out.term[i]) != 0:
-            continue
-        if f.p[i] > 0 and 10 * _IDLE * out.excitation[i] * out.least[i] < 1 and out.excitation[i] > out.floor:
-            f.p[i] = min(max(f.p[i], 1 / (KEPT_ROWS * out.excitation[i])), 1e220)
-            out.least[i] = math.inf
+def is_outweighed(memory: Memory, out: Output, term: Any, size: int) -> bool:
+    """Whether the factor holds far larger values of some regressor than it has now."""
+    for i in range(memory.has_constant, size):
+        past = magnitude(memory.factor, i, memory.has_constant)
+        if term[i] >= 0 and not past * past <= IDLE * memory.samples * out.spread[int(term[i])] ** 2:
+            return True
+    return False
+
+
+@kernel
+def adopt_fresh_factor(out: FactorOutput, plant: Plant) -> None:
+    declare_change(plant, out, False)
+    keep_share(out, 0.0)
+    copy_factor(out.fresh_factor, out.factor)
+    out.samples, out.release = out.audit_rows, 0.0
+    for i in range(out.factor.n):
+        out.excitation[i] = 1.0 / (out.factor.p[i] * out.samples) if out.factor.p[i] > 0 else 0.0
+    end_audit(out, plant)
 
 
 @kernel

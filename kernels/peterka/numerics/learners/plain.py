@@ -2,17 +2,20 @@
 
 from typing import Annotated, Any
 
-from peterka.numerics.blocks import opener, parts
+from peterka.numerics.blocks import lane, lanes_in, opener, parts
 from peterka.numerics.jit import entry
 from peterka.numerics.lanes import where
+from peterka.numerics.learners.audit import audit, end_audit
 from peterka.numerics.learners.memory import (
     FactorOutput,
+    adopt_fresh_factor,
     capped_weight,
     caution,
     cut_memory,
     keep_share,
     learn_row,
     predict_from,
+    review_excitation,
     solve_credible,
     write_factor,
     write_factor_root,
@@ -25,6 +28,7 @@ from peterka.numerics.stream.plant import (
     linearise,
     predict,
     rescale,
+    review,
     write_parameters,
     write_root,
 )
@@ -49,6 +53,15 @@ def _learn(out: PlainOutput, plant: Plant, j: int) -> None:
     learn_row(out, out.x, out.y, weight, out.blind, plant.forgetting)
 
 
+@review.of(PlainOutput)
+def _review(out: PlainOutput, plant: Plant) -> None:
+    beaten = audit(out, plant, out.x, out.y, where(out.sound == plant.terms, out.weight, 0.0), out.square)
+    for k in range(lanes_in(out) if beaten else 0):
+        if beaten >> k & 1:
+            adopt_fresh_factor(lane(out, k), lane(plant, k))
+    review_excitation(out, plant)
+
+
 @discount.of(PlainOutput)
 def _discount(out: PlainOutput, plant: Plant) -> None:
     cut_memory(out, plant)
@@ -57,6 +70,7 @@ def _discount(out: PlainOutput, plant: Plant) -> None:
 @rescale.of(PlainOutput)
 def _rescale(out: PlainOutput, plant: Plant, share: float) -> None:
     keep_share(out, share)
+    end_audit(out, plant)
 
 
 @linearise.of(PlainOutput)

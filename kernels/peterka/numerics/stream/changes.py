@@ -21,6 +21,7 @@ PATIENCE = 200.0
 _CALM_ROWS = 12
 _USUAL_RATE = 0.03  # per look
 _RISEN = 2.0
+_FAIR_PART = 20.0
 _COLLAPSE = 100.0
 _ROUNDING = 12.0  # errors smaller than one step of the sensor
 
@@ -63,7 +64,11 @@ def look_for_change(plant: Plant, j: int) -> None:
                 _weigh_scores(lane(plant, k), j)
     slow = fma(_USUAL_RATE, smaller(out.noise, 4 * out.usual_noise), (1 - _USUAL_RATE) * out.usual_noise)
     out.usual_noise = where(enough, where(slow < 4 * out.noise, slow + TINY, out.noise), out.usual_noise)
-    out.lively = where(enough, where(20 * span > plant.high[j] - plant.low[j], 1.0, 0.0), out.lively)
+    whole = plant.high[j] - plant.low[j]
+    lively = enough & (_FAIR_PART * span > whole)
+    out.lively = where(enough, where(lively, 1.0, 0.0), out.lively)
+    proof = where(enough & (_FAIR_PART * span > 2 * whole) & (out.alarm == 0), 1.0, 0.0)
+    out.proven = where(whole * whole > _FAIR_PART**2 * out.noise, out.proven + proof, 0.0)
     out.calm_low = where(enough, math.inf, out.calm_low)
     out.calm_high = where(enough, -math.inf, out.calm_high)
     out.calm_from = where(enough, out.rows, out.calm_from)
@@ -96,7 +101,7 @@ def _weigh_scores(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
     # The scores' own errors may be those of a shown model that others have overtaken.
     if out.noise > _RISEN * out.usual_noise or out.bias_spread > 75 or out.rows < out.surprised_at + PATIENCE:
-        declare_change(plant, j, False)
+        declare_change(plant, out, False)
         return
     out.unproven = 1.0
     discount(out, plant)
@@ -105,9 +110,8 @@ def _weigh_scores(plant: Plant, j: int) -> None:
 
 
 @kernel
-def declare_change(plant: Plant, j: int, abrupt: bool) -> None:
+def declare_change(plant: Plant, out: Output, abrupt: bool) -> None:
     """Discount the past. A plant that keeps drifting is reported ever more seldom."""
-    out = part(plant.output, j)
     quiet = out.rows - out.changed_at
     if quiet > 10 * out.patience:
         out.patience = PATIENCE
@@ -166,7 +170,7 @@ def begin_again(plant: Plant, j: int) -> None:
     """Forget all that output j has learned."""
     out = part(plant.output, j)
     rescale(out, plant, 0.0)
-    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = 0.0
+    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = out.rejected = out.proven = 0.0
     out.evidence = out.pooled_rows = 0.0
     out.pooled_odds = out.pooled_variance = 1.0
     out.noise, out.dof = plant.prior_sum / plant.prior_count, plant.prior_dof

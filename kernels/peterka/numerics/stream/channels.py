@@ -34,6 +34,8 @@ def is_valid(plant: Plant, channel: int, value: float) -> bool:
 def accept(plant: Plant, channel: int, value: float) -> None:
     if plant.low[channel] > plant.high[channel]:
         _first_sight(plant, channel, value)
+    elif channel < plant.outputs and spans_outside(plant, channel, value) > 1:
+        part(plant.output, channel).proven = 0.0
     plant.low[channel] = min(plant.low[channel], value)
     plant.high[channel] = max(plant.high[channel], value)
 
@@ -112,18 +114,18 @@ def try_wild_inputs(plant: Plant, refuted: bool) -> bool:
 
 @kernel
 def wake_up(plant: Plant) -> bool:
-    """If nothing at all had moved before this output did, the values so far may be codes for "off line".
+    """If no output had moved before this one did, their values so far may be codes for "off line".
 
-    They teach nothing in any case, so they are dropped. Returns whether they were.
+    They teach nothing in any case, so they are dropped, with each input that stood still too. Returns
+    whether they were.
     """
-    moves, end = False, plant.first_input + plant.inputs
-    for channel in range(end if plant.dynamic else 0):
-        if plant.high[channel] > plant.low[channel]:
+    moves = False
+    for j in range(plant.outputs if plant.dynamic else 0):
+        if plant.high[j] > plant.low[j]:
             return False
-        if channel < plant.outputs and plant.seen[channel] > OPENING // 4:
-            moves |= abs(part(plant.output, channel).y - plant.low[channel]) > 0
-    for channel in range(end if moves else 0):
-        if not plant.outputs <= channel < plant.first_input:
+        moves |= plant.seen[j] > OPENING // 4 and abs(part(plant.output, j).y - plant.low[j]) > 0
+    for channel in range(plant.first_input + plant.inputs if moves else 0):
+        if not (plant.outputs <= channel < plant.first_input or plant.high[channel] > plant.low[channel]):
             plant.low[channel], plant.high[channel], plant.seen[channel] = math.inf, -math.inf, 0.0
             for lag in range(1, plant.depth + 1):
                 mark(plant, lag, channel, HELD)

@@ -46,6 +46,7 @@ _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 2.6  # three outliers in a row, none of them found to be a spike, make 2.71
 _STARVED_ROWS = 50
+_LOCKED_OUT = 100
 _COARSE = 5.0  # repeats that would still be chance
 
 
@@ -136,7 +137,7 @@ def _reconsider(plant: Plant) -> bool:
 def _take_jump(plant: Plant, j: int, lag: int, size: float) -> None:
     """y has moved to a new level. Rows that straddle the jump are not learned, and the constant takes it."""
     out = part(plant.output, j)
-    declare_change(plant, j, True)
+    declare_change(plant, out, True)
     mark(plant, lag, j, HELD)
     out.release = min(10 * size * size / out.noise, 1e50) if out.noise > 0 else 1e50
 
@@ -204,6 +205,7 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             out.weight, out.counts = out.weight * telling, 0.0
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
         elif outlying:
+            out.rejected = out.rejected + (square > _JUMP and out.weight > 0)
             _take_outlier(plant, j, square)
         else:
             accept(plant, j, out.y)
@@ -213,6 +215,10 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             plant.restless = 1.0
     if worst > 0 or out.blind > 0:
         out.counts = 0.0
+    elif out.outlier_run == 0:
+        out.rejected = 0.0
+    if out.rejected > _LOCKED_OUT:
+        begin_again(plant, j)
     if worst > 0 and out.wanting > _STARVED_ROWS + plant.depth:
         raise_flag(plant, STARVED)
     _mind_overflow(plant, j)
@@ -303,12 +309,14 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     believed = _is_believed(plant, j, square, beyond)
     if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
         _impute(plant, j)
+    elif square > _JUMP:
+        out.proven = 0.0
     # One that follows another which it has borne out is the plant's, and counts in full.
     out.weight = full * min(
         1.0, (_JUMP if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else GATE) / square
     )
     if out.alarm > _CHANGED and full > 0 and out.sound == plant.terms:
-        declare_change(plant, j, True)
+        declare_change(plant, out, True)
         if out.innovation * out.recent[0] > 0:
             out.weight, out.release = full, min(10 * out.innovation**2 / max(out.noise, 1e-300), 1e60)
 

@@ -85,6 +85,7 @@ class Output(Block):
     trust: Number  # positive while outliers have mostly been borne out
     alarm: Number  # a fading count of outliers
     outlier_run: Number
+    rejected: Number  # gross outliers since the last ordinary row
     # Missing values.
     unseen: Number  # rows since y was last measured
     wanting: Number  # measured rows in a row that lacked a regressor
@@ -108,6 +109,7 @@ class Output(Block):
     usual_noise: Number  # the noise level over a long memory
     unproven: Number  # 1 while `discount` is to act only on a coefficient that is evidently wrong
     lively: Number  # 1 if y still covers a fair part of its range
+    proven: Number  # reviews that found such moves well predicted, since a gross error was last believed
     surprised_at: Number  # `rows` at the last outlier that was borne out
     changed_at: Number
     patience: Number  # rows without a change, after which the next one is news
