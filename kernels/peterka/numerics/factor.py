@@ -91,7 +91,9 @@ def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> A
         f.r.chunk[first] = fma(step, left, r)
         f.p.chunk[first] = p * where(pull == 0, 1.0, before * inverse)
         sigma, residual = item_of(xi, after, width - 1), item_of(xi, left, width - 1)
-
+        first += width
+    first = 0
+    while first < f.n:
         z = x.chunk[first]
         for i in range(first):
             row = upper.chunk[i * width]

@@ -15,7 +15,7 @@ from peterka.numerics.lanes import in_lane, lane_of, log, smaller, some, where
 from peterka.numerics.stream.changes import EVIDENT
 from peterka.numerics.stream.plant import Output, Plant, channel_of
 
-_ROUTINE = 1024  # rows between audits, while the errors look white
+_ROUTINE = 2048  # rows between audits, while the errors look white
 _TRIAL_ROWS, _MOST_ROWS = 16, 250  # beyond one per parameter
 _WORTHWHILE, _SLACK = 0.15, 8.0  # evidence per row, and how far it may fall behind that
 _PROOF = 4
@@ -112,4 +112,4 @@ def _estimate(f: Factor, pivot: int) -> tuple[float, float]:
 def end_audit(out: Audited, plant: Plant) -> None:
     clear(out.fresh_factor)
     out.audit_rows = out.own_squares = out.fresh_squares = out.tried = 0.0
-    out.next_audit = plant.row + _ROUTINE
+    out.next_audit = (plant.row | (_ROUTINE - 1)) + 1  # in step with the other lanes
