@@ -20,6 +20,11 @@ _LONGEST_GAP = 100  # rows beyond the lags; the plant's state is as good as unkn
 
 @kernel
 def take_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
+    take_in_line(plant, u, y, spacing, weight, learns)
+
+
+@inline
+def take_in_line(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
     """Channel c of the row is at u[c * spacing] and y[c * spacing]."""
     if plant.feedthrough:
         set_inputs(plant, u, spacing)
