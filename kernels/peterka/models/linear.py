@@ -14,9 +14,10 @@ from peterka.numerics.blocks import Plan, rows_of, whole_chunks
 from peterka.numerics.factor import factor_plan
 from peterka.numerics.jit import Entry
 from peterka.numerics.learners.general import GeneralPlant, serve_general
-from peterka.numerics.learners.memory import LEVEL_RATE, memory_fields
+from peterka.numerics.learners.memory import factor_output_fields
 from peterka.numerics.learners.options import GeneralOutput
-from peterka.numerics.learners.plain import PlainOutput, PlainPlant, serve_plain
+from peterka.numerics.learners.plain import PlainPlant, plain_output, serve_plain
+from peterka.numerics.stream.start import output_fields
 
 FORGETTING = 0.999
 
@@ -87,8 +88,8 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
     )
     place = {term: i for i, term in enumerate(equation.terms)}
     speaks_for = {"w": "y", "v": "y"}
-    fields: dict[str, Any] = structure.output_fields() | {
-        **memory_fields(n, lanes),
+    fields: dict[str, Any] = output_fields(len(equation.terms), lanes, *structure.noise) | {
+        **factor_output_fields(n, lanes, structure.watchful and options.safeguards and not options.window),
         "has_constant": equation.constant,
         "drifting": options.drifting,
         "cautious": options.safeguards and equation.dynamic,
@@ -97,12 +98,10 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
             place[equation.in_samples(t._replace(kind=speaks_for.get(t.kind, t.kind)))]
             for t in equation.pivots
         ],
-        "level_rate": LEVEL_RATE,
-        "fresh_factor": factor_plan(n if structure.watchful and options.safeguards and not options.window else 0, lanes),
     }
     general = ("prior_mean", "prior_std", "prior_cov", "bounds", "window", "drift", "prefilter")
     if all(getattr(options, name) is None for name in general) and equation.is_plain:
-        return structure, structure.plan(PlainPlant, Plan(PlainOutput, lanes, **fields)), serve_plain
+        return structure, structure.plan(PlainPlant, plain_output(lanes, fields)), serve_plain
     fields |= (
         _product_fields(equation, place) | _colour_fields(equation, place) | _memory_fields(equation, options)
     )

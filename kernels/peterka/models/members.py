@@ -18,6 +18,7 @@ from peterka.numerics.blocks import Plan
 from peterka.numerics.factor import factor_plan
 from peterka.numerics.lanes import LANES
 from peterka.numerics.learners.memory import memory_fields
+from peterka.numerics.stream.start import output_fields
 
 MAX_ORDER = 8  # of a member that can be shown
 OLDEST_LAG = 32
@@ -140,7 +141,7 @@ class Membership:
         scores: dict[str, Any] = dict.fromkeys(("slow", "fast", "guess", "share"), n + 1)
         return Plan(
             AutoOutput,
-            **structure.output_fields(),
+            **output_fields(len(self.terms)),
             **self._pool_fields(structure),
             term=np.arange(len(self.terms)),
             fresh_factor=factor_plan(len(self.terms)),

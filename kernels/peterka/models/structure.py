@@ -12,10 +12,7 @@ from peterka.flags import WARMUP
 from peterka.numerics.blocks import Packed, Plan, whole_chunks
 from peterka.numerics.clock import CLOCK_FIELDS, GIVEN, PERIOD
 from peterka.numerics.factor import VAST
-from peterka.numerics.stream.changes import PATIENCE
 from peterka.numerics.stream.channels import OPENING
-from peterka.numerics.stream.errors import ECHOES, MOST_LEVERAGE
-from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT
 
 MAX_LAG = 100_000
@@ -102,28 +99,6 @@ class Structure:
         table[:, [i for i, term in enumerate(self.terms) if term.kind == "e"]] += np.arange(outputs)[:, None]
         return table
 
-    def output_fields(self) -> dict[str, Any]:
-        """The part of a learner's plan that every learner has."""
-        variance, dof = self.noise
-        unknown = ("pred", "variance", "said", "said_std", "said_dof", "measured", "y", "last", "suspect")
-        return {
-            **dict.fromkeys(("x", "beta", "centre", "score", "spread"), len(self.terms)),
-            **dict.fromkeys(unknown, math.nan),
-            **dict.fromkeys(("ceiling", "quantum", "calm_low"), math.inf),
-            **dict.fromkeys(("calm_high", "changed_at", "surprised_at"), -math.inf),
-            "noise": variance or math.nan,
-            "dof": dof,
-            "pooled_odds": 1.0,
-            "pooled_variance": 1.0,
-            "usual_noise": math.inf,
-            "input_patience": PATIENT_ROWS,
-            "most_repeats": 15.0,
-            "most_leverage": MOST_LEVERAGE,
-            "patience": PATIENCE,
-            "recent": ECHOES,
-            "echo": ECHOES,
-        }
-
     def plan(self, block: type, output: Plan, **more: Any) -> Plan:
         """The plan of a `Plant` subclass whose outputs each follow `output`."""
         inputs, outputs, channels, depth = len(self.inputs), len(self.outputs), self.channels, self.depth
@@ -166,6 +141,7 @@ class Structure:
             input_span=self.input_span,
             input_gain=self.input_gain,
             forgetting=self.forgetting,
+            fade=1.0 / self.forgetting - 1.0,
             noise_forgetting=min(self.forgetting, NOISE_FORGETTING) if self.safeguards else self.forgetting,
             prior_sum=variance * min(dof, VAST),
             prior_count=min(dof, VAST),

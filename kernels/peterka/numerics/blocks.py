@@ -6,7 +6,7 @@ class opens as one plant, as eight side by side, or as one lane of those (see ce
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof, c_char
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_type_hints
@@ -121,7 +121,7 @@ class Plan:
         fields = _fields(block)
         if unknown := given.keys() - fields.keys():
             raise TypeError(f"{block.__name__} has no field {unknown}")
-        self.lanes, self.given, self._block = lanes, given, block
+        self.lanes, self.given, self.fields = lanes, given, fields
         self.limits = dict(limits or {})  # the most that a saved field may be, if a kernel indexes by it
         self.words = np.zeros(2 * len(fields) + 1, np.int64)
         self.tables: dict[str, np.ndarray] = {}
@@ -212,7 +212,7 @@ class Plan:
 
     def start(self, name: str) -> int:
         """Where a field of cells begins."""
-        return int(self.words[_fields(self._block)[name].slot]) * self.lanes
+        return int(self.words[self.fields[name].slot]) * self.lanes
 
     def places(self, name: str) -> np.ndarray:
         return self._saved[name] if name in self._saved else self._counts[name]
@@ -272,6 +272,19 @@ def _count_place(builder: Any, kind: BlockType, slab: Any, slot: int) -> Any:
     return builder.inttoptr(builder.and_(builder.ptrtoint(place, INT64), INT64(-8 * LANES)), _POINTER)
 
 
+def plan_word(builder: Any, kind: BlockType, value: Any, path: Sequence[str]) -> Any:
+    """What the plan holds for a field, which may be of an inner block."""
+    block, plan = kind.block, _unpair(builder, value)[1]
+    for name in path[:-1]:
+        field = _fields(block)[name]
+        block, plan = field.block, _inner_plan(builder, plan, field)
+    return load(builder, CONSTANTS, plan, INT64(_fields(block)[path[-1]].slot))
+
+
+def _inner_plan(builder: Any, plan: Any, field: _Field) -> Any:
+    return builder.inttoptr(load(builder, CONSTANTS, plan, INT64(field.slot + 1)), _POINTER)
+
+
 @lower_getattr_generic(BlockType)
 def _get(context: Any, builder: Any, kind: BlockType, value: Any, name: str) -> Any:
     field, (slab, plan) = _fields(kind.block)[name], _unpair(builder, value)
@@ -287,8 +300,7 @@ def _get(context: Any, builder: Any, kind: BlockType, value: Any, name: str) -> 
     start = moved(builder, kind.cells, slab, word)
     if not field.block:
         return start
-    inner_plan = builder.inttoptr(load(builder, CONSTANTS, plan, INT64(field.slot + 1)), _POINTER)
-    return _pair(builder, start, inner_plan)
+    return _pair(builder, start, _inner_plan(builder, plan, field))
 
 
 @lower_setattr_generic(BlockType)

@@ -28,6 +28,7 @@ _LARGEST_P = 1e220
 
 class Factor(Block):
     n: Size
+    span: Size  # that, in whole chunks
     empty: Number  # how many pivots are
     upper: Cells  # R above its diagonal; see `place`
     r: Cells
@@ -39,9 +40,10 @@ class Factor(Block):
 def factor_plan(n: int, lanes: int = 1) -> Plan:
     width = LANES if lanes == 1 else 1
     rows, columns = np.triu_indices(n, 1)
-    end = place.py_func(0, -(-n // width) * width, width)  # type: ignore[attr-defined]
+    span = -(-n // width) * width
+    end = place.py_func(0, span, width)  # type: ignore[attr-defined]
     upper = Packed(end, place.py_func(rows, columns, width))  # type: ignore[attr-defined]
-    return Plan(Factor, lanes, n=n, empty=n, upper=upper, r=n, p=n, xi=n, gain=n)
+    return Plan(Factor, lanes, n=n, span=span, empty=n, upper=upper, r=n, p=n, xi=n, gain=n)
 
 
 @inline
@@ -56,7 +58,7 @@ def eliminate(f: Factor, x: Any) -> Any:
     """Reduce the row x. Returns its prediction and leverage."""
     upper, xi, width = f.upper, f.xi, f.p.width
     pred, leverage, first = -0.0, -0.0, 0
-    while first < f.n:
+    while first < f.span:
         z = x.chunk[first]
         for i in range(first):
             z = fma(xi[i], -upper.chunk[i * width], z)
@@ -78,7 +80,7 @@ def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> A
     """
     upper, xi, gain, width = f.upper, f.xi, f.gain, f.p.width
     sigma, residual, first = 1.0, y, 0
-    while first < f.n:
+    while first < f.span:
         own, r, p = xi.chunk[first], f.r.chunk[first], f.p.chunk[first]
         p = smaller(fma(p, fade * forgets.chunk[first], p), _LARGEST_P)
         pull = own * (p * weight)
@@ -93,7 +95,7 @@ def absorb(f: Factor, x: Any, y: Any, weight: Any, forgets: Any, fade: Any) -> A
         sigma, residual = item_of(xi, after, width - 1), item_of(xi, left, width - 1)
         first += width
     first = 0
-    while first < f.n:
+    while first < f.span:
         z = x.chunk[first]
         for i in range(first):
             row = upper.chunk[i * width]
@@ -184,7 +186,7 @@ def diffuse(f: Factor, k: int, variance: float, carried: Any) -> None:
 
 @inline
 def _upper_length(f: Factor) -> int:
-    return place(0, (f.n + f.p.width - 1) // f.p.width * f.p.width, f.p.width)
+    return place(0, f.span, f.p.width)
 
 
 @kernel

@@ -176,7 +176,7 @@ def learn_lanes(bank: Bank, out: AutoOutput, plant: Plant, weight: Any, forgetti
         # In a young lane every row has great leverage, and small weights would keep it so.
         mature = (bank.blind == 0) & (bank.residuals >= LEAST_ROWS)
         capped = where(mature, capped_weight(out, plant, weight, bank.leverage), 0.0 if on_trial else weight)
-    left = remember(bank, bank.x, out.y, capped, bank.blind, forgetting)
+    left = remember(bank, bank.x, out.y, capped, bank.blind, forgetting, 1.0 / forgetting - 1.0)
     counts = (weight > 0) & (capped == weight) & (bank.blind == 0)
     bank.residuals = where(counts, smaller(bank.residuals + 1, bank.samples), bank.residuals)
     square = smaller(left * (out.y - bank.pred) * (out.y - bank.pred), 1e300)

@@ -155,7 +155,7 @@ def _learn_row(out: GeneralOutput, plant: Plant, j: int, row: Any, weight: float
     if out.window:
         out.release = 0.0
     forgetting = plant.forgetting * (early_forgetting(out) if out.nonlinear and not out.window else 1.0)
-    square = learn_row(out, row, row[f.n], weight, blind, forgetting) * error * error
+    square = learn_row(out, row, row[f.n], weight, blind, forgetting, 1.0 / forgetting - 1.0) * error * error
     if out.own_noise and not out.merged:
         out.counts = 0.0 if blind else out.counts
         out.square = error * error / (1 / out.given_weight + out.spread_now - 1 + leverage)

@@ -36,7 +36,7 @@ KEPT_ROWS = 10.0  # after a change
 UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
 _NOVEL, _SIGNIFICANT = 30.0, 4.0
-LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
+_LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
 
 class Memory(Block):
@@ -69,6 +69,11 @@ class FactorOutput(Audited, Memory):
     cautious: Size  # whether predictions leave out what is not credible
     shown: Indices  # [pivot]: its parameter's place among the names
     level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
+
+
+def factor_output_fields(n: int, lanes: int, audited: bool) -> dict[str, Any]:
+    """The part of a plan for a `FactorOutput` of n parameters."""
+    return memory_fields(n, lanes) | {"fresh_factor": factor_plan(n * audited, lanes), "level_rate": _LEVEL_RATE}
 
 
 @inline
@@ -119,17 +124,17 @@ def _capped(weight: Any, capped: Any, most: Any, leverage: Any) -> Any:
 
 
 @inline
-def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float) -> Any:
+def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float, fade: float) -> Any:
     """Learn the row last reduced by `out.factor`. Returns the weight that is left for its error."""
-    left = remember(out, x, y, weight, blind, forgetting)
+    left = remember(out, x, y, weight, blind, forgetting, fade)
     if out.drifting:
         _let_level_drift(out, weight > 0, forgetting)
     return left
 
 
 @inline
-def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting: Any) -> Any:
-    """As `learn_row`, for a bare memory; each lane may have its own forgetting."""
+def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting: Any, fade: Any) -> Any:
+    """As `learn_row`, for a bare memory; each lane may have its own forgetting. `fade` is 1 / that - 1."""
     f, learned = memory.factor, weight > 0
     if not some(learned):
         return weight
@@ -138,12 +143,11 @@ def remember(memory: Memory, x: Any, y: Any, weight: Any, blind: Any, forgetting
         for k in range(lanes_in(f)):
             if in_lane(odd, k):
                 _make_room(lane(memory, k), int(lane_of(blind, k)) - 1, lane_of(weight, k))
-    fade = where(learned, 1.0 / forgetting - 1.0, 0.0)
-    left = absorb(f, x, where(learned, y, 0.0), weight, memory.forgets, fade)
-    memory.samples = where(learned, fma(forgetting, memory.samples, 1.0), memory.samples)
+    left = absorb(f, x, where(learned, y, 0.0), weight, memory.forgets, where(learned, fade, 0.0))
+    memory.samples = fma(where(learned, forgetting, 1.0), memory.samples, where(learned, 1.0, 0.0))
     share = where(learned, larger(0.05, smaller(5 * (1 - forgetting), 0.9)), 0.0)
     keep, share, i = 1.0 - share, share * weight, 0
-    while i < f.n:
+    while i < f.span:
         xi = f.xi.chunk[i]
         memory.excitation.chunk[i] = fma(share * xi, xi, keep * memory.excitation.chunk[i])
         i += x.width

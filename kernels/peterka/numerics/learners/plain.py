@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from peterka.numerics.blocks import lane, lanes_in, opener, parts
+from peterka.numerics.blocks import Plan, Size, lane, lanes_in, opener, part, parts
 from peterka.numerics.jit import entry
-from peterka.numerics.lanes import where
+from peterka.numerics.lanes import LANES, where
 from peterka.numerics.learners.audit import audit, end_audit
 from peterka.numerics.learners.memory import (
     FactorOutput,
@@ -12,6 +12,7 @@ from peterka.numerics.learners.memory import (
     capped_weight,
     caution,
     cut_memory,
+    factor_output_fields,
     keep_share,
     learn_row,
     predict_from,
@@ -20,6 +21,7 @@ from peterka.numerics.learners.memory import (
     write_factor,
     write_factor_root,
 )
+from peterka.numerics.moulds import Mould
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.plant import (
     Plant,
@@ -32,14 +34,45 @@ from peterka.numerics.stream.plant import (
     write_parameters,
     write_root,
 )
+from peterka.numerics.stream.rows import take_single_row, take_usual_row
+from peterka.numerics.stream.start import output_fields
 
 
 class PlainOutput(FactorOutput):
-    pass
+    mould: Size  # its chunks, if it suits the mould of so many
 
 
 class PlainPlant(Plant):
     output: Annotated[Any, parts(PlainOutput)]
+
+
+def _mould(n: int) -> Mould:
+    plan = Plan(PlainOutput, **output_fields(n), **factor_output_fields(n, 1, True))
+    return Mould(plan, ("span", "drifting"))
+
+
+_MOULDS = _mould(LANES), _mould(2 * LANES)
+_assume_one_chunk, _assume_two_chunks = (mould.assume for mould in _MOULDS)
+
+
+def plain_output(lanes: int, fields: dict[str, Any]) -> Plan:
+    plan = Plan(PlainOutput, lanes, **fields)
+    suited = [chunks for chunks, mould in enumerate(_MOULDS, 1) if mould.suits(plan)]
+    return Plan(PlainOutput, lanes, **fields, mould=suited[0]) if suited else plan
+
+
+@take_single_row.of(PlainPlant)
+def _take_single_row(plant: PlainPlant, u: Any, y: Any, spacing: int) -> None:
+    out = part(plant.output, 0)
+    mould = out.mould if lanes_in(plant) == 1 and plant.guarded == 1 and spacing == 1 else 0
+    if mould == 1:
+        _assume_one_chunk(out)
+        take_usual_row(plant, u, y, 1)
+    elif mould == 2:
+        _assume_two_chunks(out)
+        take_usual_row(plant, u, y, 1)
+    else:
+        take_usual_row(plant, u, y, spacing)
 
 
 @predict.of(PlainOutput)
@@ -50,7 +83,7 @@ def _predict(out: PlainOutput, plant: Plant, j: int) -> None:
 @learn.of(PlainOutput)
 def _learn(out: PlainOutput, plant: Plant, j: int) -> None:
     weight = capped_weight(out, plant, where(out.sound == plant.terms, out.weight, 0.0), out.leverage)
-    learn_row(out, out.x, out.y, weight, out.blind, plant.forgetting)
+    learn_row(out, out.x, out.y, weight, out.blind, plant.forgetting, plant.fade)
 
 
 @review.of(PlainOutput)

@@ -27,11 +27,11 @@ _ROUNDING = 12.0  # errors smaller than one step of the sensor
 
 
 @inline
-def follow_scores(out: Output, terms: int, z: Any, counted: Any) -> None:
+def follow_scores(out: Output, z: Any, counted: Any) -> None:
     """Add a standardised error, which is 0 for a row that is not `counted`."""
     rate, keep = where(counted, where(out.rows > 0, 0.1, 1.0), 0.0), where(counted, FADE, 1.0)
     i = 0
-    while i < terms:
+    while i < out.span:
         centre, spread = out.centre.chunk[i], out.spread.chunk[i]
         away = out.x.chunk[i] - centre
         out.centre.chunk[i] = fma(rate, away, centre)

@@ -17,17 +17,21 @@ MOST_LEVERAGE = 10.0
 
 
 @inline
-def follow_error(plant: Plant, out: Output) -> None:
-    counted = out.counts > 0
-    square = where(counted, out.square, 0.0)
+def standardised(out: Output) -> Any:
     scale = sqrt(out.noise * out.inflation)
-    deviations = where(counted & (scale > 0), out.innovation / scale, 0.0)
+    return where(scale > 0, out.innovation / scale, 0.0)
+
+
+@inline
+def follow_error(plant: Plant, out: Output, deviations: Any) -> None:
+    counted = out.counts > 0
+    square, deviations = where(counted, out.square, 0.0), where(counted, deviations, 0.0)
     z = where(counted, larger(smaller(deviations, _CLIP), -_CLIP) + 1e-100, 0.0)
     ratio = deviations * deviations
     if lanes_in(plant) == 1:
         _follow_evidence(lane(out, 0), lane_of(ratio, 0))
     _follow_whiteness(out, z, ratio, counted)
-    follow_scores(out, plant.terms, shown_error(out, z, _CLIP), counted)
+    follow_scores(out, shown_error(out, z, _CLIP), counted)
 
     keep = where(counted, plant.noise_forgetting, 1.0)
     out.square = square = smaller(out.ceiling * out.noise, square)

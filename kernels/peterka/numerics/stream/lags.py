@@ -25,9 +25,14 @@ LONGEST_OUTAGE = 1000  # the same, for inputs that used to come with every row
 
 @kernel
 def predict_output(plant: Plant, j: int) -> None:
+    predict_in_line(plant, j)
+
+
+@inline
+def predict_in_line(plant: Plant, j: int) -> None:
     out = part(plant.output, j)
     source, i = plant.source + j * plant.stride, 0
-    while i < plant.terms:
+    while i < out.span:
         values = gather(plant.ring, plant.head, source + i, plant.mask)
         out.x.chunk[i] = fma(values, plant.is_lag.chunk[i], plant.is_constant.chunk[i])
         i += out.x.width

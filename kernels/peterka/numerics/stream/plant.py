@@ -36,6 +36,7 @@ WARM = 10  # errors that must be seen before the noise level is trusted
 
 
 class Output(Block):
+    span: Size  # the regressors, in whole chunks
     # The prediction.
     x: Scratch  # the regressors
     beta: Scratch  # the coefficients of x, after `linearise`
@@ -139,6 +140,7 @@ class Plant(Block):
     input_span: Size  # a filtered input is the mean of so many inputs,
     input_gain: Setting  # through a first-order lag of this gain
     forgetting: Setting
+    fade: Setting  # 1 / forgetting - 1
     noise_forgetting: Setting
     prior_sum: Setting  # the prior's part in the noise level
     prior_count: Setting

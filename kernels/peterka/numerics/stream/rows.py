@@ -3,15 +3,15 @@
 from typing import Any
 
 from peterka.flags import CORRELATED, GAP, UNEXCITED
-from peterka.numerics.blocks import lane, lanes_in, part
+from peterka.numerics.blocks import lane, lanes_in, part, verb
 from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import in_lane, larger, smaller, some, sqrt, where
 from peterka.numerics.stream.changes import look_for_change
 from peterka.numerics.stream.channels import examine_inputs
-from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors
+from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors, standardised
 from peterka.numerics.stream.faults import examine
-from peterka.numerics.stream.lags import filter_inputs, predict_outputs
+from peterka.numerics.stream.lags import filter_inputs, predict_in_line, predict_outputs
 from peterka.numerics.stream.plant import GATE, Plant, learn, review, slot
 
 REVIEW_ROWS = 16
@@ -20,21 +20,43 @@ _LONGEST_GAP = 100  # rows beyond the lags; the plant's state is as good as unkn
 
 @kernel
 def take_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
-    take_in_line(plant, u, y, spacing, weight, learns)
+    """Channel c of the row is at u[c * spacing] and y[c * spacing]."""
+    if plant.outputs == 1 and learns and weight == 1:
+        take_single_row(plant, u, y, spacing)
+    else:
+        _take_any_row(plant, u, y, spacing, weight, learns)
+
+
+@verb
+def take_single_row(plant: Plant, u: Any, y: Any, spacing: int) -> None:
+    """A learner may have copies of this for the layouts that it knows."""
+    take_usual_row(plant, u, y, spacing)
 
 
 @inline
-def take_in_line(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
-    """Channel c of the row is at u[c * spacing] and y[c * spacing]."""
+def take_usual_row(plant: Plant, u: Any, y: Any, spacing: int) -> None:
+    """One output, learned with a weight of 1: a copy of the code from which the compiler drops every mask."""
+    if plant.feedthrough:
+        set_inputs(plant, u, spacing)
+        predict_in_line(plant, 0)
+    if some(_receive(plant, 0, y[0], 1.0, True)):
+        measure(plant, y, spacing, 1.0, True)
+    else:
+        _learn_output(plant, 0, 1.0)
+        _count_row(plant)
+    if not plant.feedthrough:
+        set_inputs(plant, u, spacing)
+    move_on(plant, 1)
+    if not plant.feedthrough:
+        predict_in_line(plant, 0)
+
+
+@kernel
+def _take_any_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
     if plant.feedthrough:
         set_inputs(plant, u, spacing)
         predict_outputs(plant)
-    # The usual row gets a copy of the code from which the compiler can drop every mask.
-    if plant.outputs == 1 and learns and weight == 1 and not some(_receive(plant, 0, y[0], 1.0, True)):
-        _learn_output(plant, 0, 1.0)
-        _count_row(plant)
-    else:
-        measure(plant, y, spacing, weight, learns)
+    measure(plant, y, spacing, weight, learns)
     if not plant.feedthrough:
         set_inputs(plant, u, spacing)
     move_on(plant, 1)
@@ -134,11 +156,12 @@ def _learn_output(plant: Plant, j: int, weight: float) -> None:
     out.square = out.innovation * out.innovation / out.inflation
     if plant.guarded:
         follow_repeats(out)
+    deviations = standardised(out)  # first, so that the root and the division overlap with the update
     learn(out, plant, j)
     far = (out.leverage > out.most_leverage) & (out.weight > 0)
     if some(far):
         out.most_leverage = where(far, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
-    follow_error(plant, out)
+    follow_error(plant, out, deviations)
 
 
 @kernel

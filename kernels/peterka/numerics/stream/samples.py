@@ -19,7 +19,6 @@ from peterka.numerics.stream.rows import (
     move_on,
     note_prediction,
     set_inputs,
-    take_in_line,
     take_row,
 )
 
@@ -139,7 +138,7 @@ def run_rows(plant: Plant, job: Any, group: int) -> None:
         if _begin_row(plant, floats_at(job[T])[k] if job[T] else math.nan):
             weight = floats_at(job[WEIGHT])[k] if job[WEIGHT] else 1.0
             learns = job[LEARN] == 0 or floats_at(job[LEARN])[k] != 0
-            take_in_line(
+            take_row(
                 plant, u + k * plant.inputs * groups, y + k * plant.outputs * groups, groups, weight, learns
             )
         member = (k * groups + group) * lanes

@@ -1,0 +1,31 @@
+"""An output's state before its first sample."""
+
+import math
+from typing import Any
+
+from peterka.numerics.blocks import whole_chunks
+from peterka.numerics.stream.changes import PATIENCE
+from peterka.numerics.stream.errors import ECHOES, MOST_LEVERAGE
+from peterka.numerics.stream.lags import PATIENT_ROWS
+
+
+def output_fields(terms: int, lanes: int = 1, noise: float = 0.0, dof: float = 0.0) -> dict[str, Any]:
+    """The part of a plan that every learner has. `noise` and `dof` are the user's first guess."""
+    unknown = ("pred", "variance", "said", "said_std", "said_dof", "measured", "y", "last", "suspect")
+    return {
+        **dict.fromkeys(("x", "beta", "centre", "score", "spread"), terms),
+        **dict.fromkeys(unknown, math.nan),
+        **dict.fromkeys(("ceiling", "quantum", "calm_low", "usual_noise"), math.inf),
+        **dict.fromkeys(("calm_high", "changed_at", "surprised_at"), -math.inf),
+        "span": whole_chunks(terms) if lanes == 1 else terms,
+        "noise": noise or math.nan,
+        "dof": dof,
+        "pooled_odds": 1.0,
+        "pooled_variance": 1.0,
+        "input_patience": PATIENT_ROWS,
+        "most_repeats": 15.0,
+        "most_leverage": MOST_LEVERAGE,
+        "patience": PATIENCE,
+        "recent": ECHOES,
+        "echo": ECHOES,
+    }
