@@ -62,8 +62,8 @@ def floats(name: str, values: Any) -> Array:
     array = values if plain else _as_floats(name, values)
     if array.size <= _FEW and math.hypot(*array.ravel().tolist()) <= LARGEST:
         return array
-    too_large = np.abs(array) > LARGEST
-    if np.count_nonzero(too_large):
+    if array.size and (np.fmax.reduce(array, None) > LARGEST or np.fmin.reduce(array, None) < -LARGEST):
+        too_large = np.abs(array) > LARGEST
         row = f" in row {np.argwhere(too_large)[0][0]}" if array.ndim > 1 else ""
         raise ValueError(f"{name} holds {array[too_large][0]}{row}; values must be finite and within ±1e100")
     return array

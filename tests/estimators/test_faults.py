@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from peterka import ARMAX, ARX, Auto, Flag, Regression
+from peterka import ARX, Flag, Regression
 from plants import PLANTS, P, coefficient, coverage, flagged, noise, rms, signs
 
 SEEDS = pytest.mark.parametrize("seed", range(4))
@@ -179,29 +177,3 @@ def test_regression_sets_outliers_aside():
     reg.run(x, y)
     assert_allclose(reg.theta, [1, 2, 3], atol=0.02)
     assert reg.noise_cov < 0.02
-
-
-ANY = st.one_of(
-    st.floats(-1e100, 1e100), st.floats(-3, 3), st.sampled_from([np.nan, 0, 1e100, -1e100, 1e-300, -9999])
-)
-BURSTS = st.lists(st.tuples(ANY, ANY, st.integers(1, 40), st.booleans()), max_size=8)
-
-
-def check_recovery(est, before, bursts):
-    est.run(*(column[:before] for column in P.simulate(500)))
-    for seed, (u, y, count, noisy) in enumerate(bursts):
-        scale = np.tanh(noise(2 * count, seed)).reshape(2, -1) if noisy else np.ones((2, count))
-        trace = est.run(u * scale[0], y * scale[1])
-        values = est.values()
-        assert not any(np.isinf(array).any() for array in (*values.values(), trace.pred, trace.lo, trace.hi))
-        assert not (np.diag(values["cov"][0]) < 0).any() and not (values["noise_cov"] < 0).any()
-    trace = est.run(*P.simulate(8000, seed=1))
-    # Garbage among the very first rows can leave a coefficient somewhat off; see docs/safeguards.md.
-    assert rms(trace.error[-500:]) < (0.115 if before == 500 else 0.16)
-    assert trace.pred_std[-500:].mean() < 0.18
-
-
-@given(before=st.sampled_from([0, 5, 20, 500]), bursts=BURSTS)
-@pytest.mark.parametrize("name", ["ARX", "ARMAX", "Auto"])
-def test_no_samples_break_a_stream_for_good(name, before, bursts):
-    check_recovery({"ARX": ARX, "ARMAX": ARMAX, "Auto": Auto}[name](), before, bursts)

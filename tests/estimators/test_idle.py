@@ -131,6 +131,7 @@ def test_no_noise(model, plant):
     trace = est.run(u, plant.respond(u, 0))
     assert_allclose([coefficient(est, "y[t-1]"), coefficient(est, "u[t-1]")], [plant.a[0], plant.b[0]], 1e-9)
     assert not flagged(trace, Flag.CHANGE | Flag.OUTLIER).size
+    assert "correlated" not in est.flags
 
 
 def test_no_noise_and_too_high_an_order():

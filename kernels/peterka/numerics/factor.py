@@ -251,6 +251,15 @@ def invert(f: Factor, size: int, inverse: Any, stride: int) -> None:
             row.chunk[first] = z
 
 
+@inline
+def covariances(f: Factor, size: int, inverse: Any, stride: int, i: int, first: int) -> Any:
+    """After `invert`: the chunk from `first` on of row i of the covariance ÷ the noise."""
+    products = 0.0
+    for j in range(i, size):
+        products = fma(inverse[j * stride + i] * f.p[j], inverse.chunk[j * stride + first], products)
+    return products
+
+
 @kernel
 def hide_aliased(f: Factor, size: int, inverse: Any, stride: int, theta: Any) -> None:
     """NaN for each coefficient that can move along an empty pivot's direction at no cost."""

@@ -1,6 +1,6 @@
 """Copies of hot code for the commonest layouts.
 
-A kernel reads from the plan where each field lies, and for a small model that is a third of its work.
+A kernel reads from the plan where each field lies, and for a small model that is a good part of its work.
 Code that is inlined after `mould.assume(block)` has those places as constants, and its short loops unrolled.
 """
 
@@ -34,5 +34,6 @@ class Mould:
 
     def _emit(self, context: Any, builder: Any, signature: Any, args: Any) -> Any:
         for path, word in self._words.items():
-            builder.assume(builder.icmp_signed("==", plan_word(builder, signature.args[0], args[0], path), INT64(word)))
+            found = plan_word(builder, signature.args[0], args[0], path)
+            builder.assume(builder.icmp_signed("==", found, INT64(word)))
         return context.get_dummy_value()

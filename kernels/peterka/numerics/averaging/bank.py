@@ -67,6 +67,7 @@ class AutoOutput(Audited):
     misled: Number  # rows in a row for which that has been far above the best member's
     misses: Number  # how many more rows have fallen outside the interval than should have
     outage: Number  # rows in a row for which the output has had a stand-in
+    apart: Number  # measurements in a row that came after a stand-in
     fresh: Number  # rows since the last long outage
     # The search for delays: a lane for each input and delay.
     max_delay: Size
@@ -192,9 +193,9 @@ def significance(bank: Bank, i: int, floor: float) -> Any:
 
 
 @kernel
-def cut_lane(bank: Bank, out: AutoOutput, plant: Plant, picks: Any) -> None:
+def cut_lane(bank: Bank, out: AutoOutput, plant: Plant, picks: Any, certain: bool) -> None:
     find_terms(out, plant, picks, bank.factor.n, out.spare)
-    cut(bank, out, plant, out.spare)
+    cut(bank, out, plant, out.spare, certain)
 
 
 @kernel

@@ -13,11 +13,7 @@ from peterka.numerics.averaging.learner import AutoPlant
 from peterka.numerics.blocks import opener, part
 from peterka.numerics.cells import floats_at, vectors_at
 from peterka.numerics.jit import entry, inline, kernel
-from peterka.numerics.learners.memory import (
-    solve_credible,
-    write_factor,
-    write_factor_root,
-)
+from peterka.numerics.learners.readout import solve_credible, write_factor, write_factor_root
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.estimates import COVARIANCE, PREDICTION, THETA, write_estimate
 from peterka.numerics.stream.plant import (

@@ -17,6 +17,7 @@ _HYSTERESIS = 3.0  # log odds: twenty to one
 _PATIENCE = 6  # reviews; long enough for a change of the plant to be seen as one
 _STARVED_ROWS = 60
 _FEW_ROWS = 400.0  # on fewer, the criterion lets too many idle terms in
+_SPARSE = 20
 _EXACT = 100.0
 
 
@@ -74,6 +75,14 @@ def shown_reach(out: AutoOutput) -> float:
 
 
 @inline
+def is_sparse(out: AutoOutput) -> bool:
+    """Whether no two neighbouring y are measured. Then the members learn on their predictions in between."""
+    return out.apart > _SPARSE
+
+
+@inline
 def strict_order(out: AutoOutput) -> float:
     """Up to this order a row's lags must be measurements. Beyond 4, few rows would survive missing data."""
+    if is_sparse(out):
+        return 0.0
     return min(max(out.order[(int(out.shown_size) - 1) * LANES + int(out.shown_lane)], 2.0), 4.0)

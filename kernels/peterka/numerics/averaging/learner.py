@@ -17,6 +17,7 @@ from peterka.numerics.averaging.bank import (
     rescale_lane,
 )
 from peterka.numerics.averaging.choice import (
+    is_sparse,
     review_choice,
     shown_bank,
     shown_reach,
@@ -29,12 +30,8 @@ from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, in_lane, where
 from peterka.numerics.learners.audit import audit, end_audit
-from peterka.numerics.learners.memory import (
-    JUDGED_AFTER,
-    credible_prediction,
-    hold_idle_pivots,
-    is_outweighed,
-)
+from peterka.numerics.learners.memory import JUDGED_AFTER, hold_idle_pivots, is_outweighed
+from peterka.numerics.learners.readout import credible_prediction
 from peterka.numerics.stream.changes import declare_change
 from peterka.numerics.stream.lags import LONGEST_OUTAGE
 from peterka.numerics.stream.plant import (
@@ -84,8 +81,11 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
 def _learn(out: AutoOutput, plant: Plant, j: int) -> None:
     if out.weight > 0:
         _learn_members(out, plant, j)
-    out.outage = out.outage + 1 if plant.marks[slot(plant, 0, j)] else 0.0
-    out.fresh = 0.0 if out.outage >= _LONG_OUTAGE else out.fresh + 1
+    stand_in = plant.marks[slot(plant, 0, j)] > 0
+    if not stand_in:
+        out.apart = out.apart + 1 if out.outage else 0.0
+    out.outage = out.outage + 1 if stand_in else 0.0
+    out.fresh = 0.0 if out.outage >= _LONG_OUTAGE and not is_sparse(out) else out.fresh + 1
 
 
 @kernel
@@ -103,6 +103,8 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
     outage = marked and out.counts == 0 and out.input_patience == LONGEST_OUTAGE and lacks_input(out, plant)
     if out.innovation == out.innovation and out.fresh >= shown_reach(out) and not outage:
         score(out, plant.ring[slot(plant, 1, j)])
+    if is_sparse(out) and out.variance > out.noise * out.inflation > 0:
+        out.square *= out.noise * out.inflation / out.variance  # the rest is the doubt of the lags
     if out.counts > 0:
         count_misses(out)
     if out.release > 0:
@@ -111,7 +113,11 @@ def _learn_members(out: AutoOutput, plant: Plant, j: int) -> None:
     for b in range(out.scan_banks):
         scan, picks = part(out.scans, b), out.scan_picks + b * _SCAN_PICKS
         if marked:
-            weight = where(complete_lanes(scan, out, plant, picks, out.scan_order, 1.0), out.weight, 0.0)
+            weight = where(
+                complete_lanes(scan, out, plant, picks, out.scan_order, min(strict_order(out), 1.0)),
+                out.weight,
+                0.0,
+            )
         reduce_row(scan, out.pool, picks)
         learn_lanes(scan, out, plant, weight, SCAN_FORGETTING)
 
@@ -195,12 +201,12 @@ def _shown_error(out: AutoOutput, z: Any, most: float) -> Any:
 
 
 @discount.of(AutoOutput)
-def _discount(out: AutoOutput, plant: Plant) -> None:
+def _discount(out: AutoOutput, plant: Plant, certain: bool) -> None:
     """The lanes that start at lag 1 keep their memory, so a false alarm costs the prediction little."""
     for k in range(LANES):
         if out.delayed[k] > 0:
-            cut_lane(lane(out.members, k), out, plant, out.picks + k)
-    if not out.unproven:
+            cut_lane(lane(out.members, k), out, plant, out.picks + k, certain)
+    if certain:
         restart_scans(out)
 
 

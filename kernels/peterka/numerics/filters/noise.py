@@ -13,6 +13,7 @@ from peterka.numerics.filters.gate import GATE_SIZE, RESOLUTION, RUN
 from peterka.numerics.filters.memory import DOF, PRED, shown, sizes
 from peterka.numerics.filters.rows import root_of
 from peterka.numerics.jit import inline, kernel
+from peterka.numerics.student import log_density
 
 VARIANCE, COUNT, QUIET, STANDARDISED, PRODUCTS = range(5)  # `QUIET` counts tiny errors in a row
 FORGETTING, LEARNS, FIRST_GUESS = range(3)  # in `tuning`
@@ -35,9 +36,8 @@ def student_density(s: Any) -> float:
     for i in range(s.outputs):
         dof, variance = part(s, COUNT)[i], s.pivots[i]
         if variance > 0 and dof > 0:
-            total += math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2)
-            total -= 0.5 * math.log(math.pi * dof * variance)
-            total -= (dof + 1) / 2 * math.log1p(min(s.innovation[i] ** 2 / (dof * variance), 1e300))
+            odds = math.log1p(min(s.innovation[i] ** 2 / (dof * variance), 1e300))
+            total += log_density(dof, odds, math.log(variance), 1.0)
     return total
 
 

@@ -37,7 +37,7 @@ class Audited(Output):
 
 @inline
 def audit(out: Audited, plant: Plant, x: Any, y: Any, weight: Any, square: Any) -> int:
-    """Offer a row just learned, and its error as a sample of the noise. Returns a bit for each lane beaten."""
+    """Offer a row just learned, and its squared error. Returns a bit for each lane that is beaten."""
     asked = (out.audit_rows + out.tried + out.correlated > 0) | (out.next_audit <= plant.row)
     # What a model has learned from large moves, and predicted well, is not given up for small ones.
     open_to_doubt = (out.lively > 0) | (out.proven < _PROOF)

@@ -21,18 +21,20 @@ from peterka.numerics.learners.memory import (
     KEPT_ROWS,
     adopt_fresh_factor,
     capped_weight,
-    caution,
-    cut_memory,
+    cut,
     keep_share,
     learn_row,
-    predict_from,
     review_excitation,
+)
+from peterka.numerics.learners.options import GeneralOutput, best_factor
+from peterka.numerics.learners.priors import form_posterior
+from peterka.numerics.learners.readout import (
+    caution,
+    predict_from,
     solve_credible,
     write_factor,
     write_factor_root,
 )
-from peterka.numerics.learners.options import GeneralOutput, best_factor
-from peterka.numerics.learners.priors import form_posterior
 from peterka.numerics.learners.window import rebuild, slide
 from peterka.numerics.stream.calls import SIGNATURE, serve
 from peterka.numerics.stream.changes import begin_again
@@ -165,7 +167,9 @@ def _learn_row(out: GeneralOutput, plant: Plant, j: int, row: Any, weight: float
         lean_towards_white(out, forgetting)
     if out.window:
         slide(out, plant, row, weight, 0.0 if blind else square)
-    elif (plant.row // out.decimate + 1) % REVIEW_ROWS == 0 and audit(out, plant, row, row[f.n], weight, square):
+    elif (plant.row // out.decimate + 1) % REVIEW_ROWS == 0 and audit(
+        out, plant, row, row[f.n], weight, square
+    ):
         if out.nonlinear:
             begin_again(plant, j)  # the fresh rows, too, came through a wrong filter
         else:
@@ -207,16 +211,16 @@ def _review(out: GeneralOutput, plant: Plant) -> None:
 
 
 @discount.of(GeneralOutput)
-def _discount(out: GeneralOutput, plant: Plant) -> None:
+def _discount(out: GeneralOutput, plant: Plant, certain: bool) -> None:
     out.stale = 1.0
-    if out.window and out.unproven:
+    if out.window and not certain:
         return
     if out.window:
         out.kept_rows = min(out.kept_rows, out.factor.n + KEPT_ROWS)
         rebuild(out, plant)
         eliminate(out.factor, out.row)
     else:
-        cut_memory(out, plant)
+        cut(out, out, plant, out.term, certain)
 
 
 @rescale.of(GeneralOutput)

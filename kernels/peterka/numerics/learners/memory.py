@@ -6,36 +6,27 @@ from typing import Annotated, Any
 import numpy as np
 
 from peterka.numerics.blocks import Block, Cells, Indices, Number, Size, inner, lane, lanes_in
-from peterka.numerics.cells import any_item, lane_cells, sums_before
+from peterka.numerics.cells import any_item, sums_before
 from peterka.numerics.factor import (
     VAST,
     Factor,
     absorb,
-    back_substitute,
     clear,
     copy_factor,
-    eliminate,
     factor_plan,
-    hide_aliased,
-    invert,
     magnitude,
-    new_direction,
     open_pivot,
-    place,
 )
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, TINY, fma, in_lane, lane_of, larger, log, smaller, some, sqrt, where
+from peterka.numerics.lanes import TINY, fma, in_lane, lane_of, larger, smaller, some, where
 from peterka.numerics.learners.audit import Audited, end_audit
 from peterka.numerics.stream.changes import declare_change, own_evidence
-from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
 from peterka.numerics.stream.plant import Output, Plant, channel_of
 
 _FAR_LARGER = 100.0**2
 JUDGED_AFTER = 40  # rows; before, the excitation is too rough to flag
 KEPT_ROWS = 10.0  # after a change
-UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
 IDLE = 30.0  # a pivot is held while its excitation is under this share of what built it
-_NOVEL, _SIGNIFICANT = 30.0, 4.0
 _LEVEL_RATE, _LEVEL_RATES = 0.02, (1e-3, 1.0)
 
 
@@ -73,40 +64,10 @@ class FactorOutput(Audited, Memory):
 
 def factor_output_fields(n: int, lanes: int, audited: bool) -> dict[str, Any]:
     """The part of a plan for a `FactorOutput` of n parameters."""
-    return memory_fields(n, lanes) | {"fresh_factor": factor_plan(n * audited, lanes), "level_rate": _LEVEL_RATE}
-
-
-@inline
-def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
-    out.pred, out.leverage = eliminate(f, x)
-    if out.cautious and some(out.leverage > _NOVEL):
-        for k in range(lanes_in(f)):
-            if in_lane(out.leverage > _NOVEL, k):
-                lane(out, k).pred = credible_prediction(lane(f, k), f.n, lane_of(out.noise, k))
-    out.blind = 0.0
-    if some(f.empty > 0):
-        for k in range(lanes_in(f)):
-            lane(out, k).blind = new_direction(lane(f, k), lane_cells(x, k)) + 1
-
-
-@kernel
-def credible_prediction(f: Factor, size: int, noise: float) -> float:
-    """From the first `size` pivots, less those whose coefficient is mere noise, taken far beyond its data.
-
-    Leaves in `f.gain` what is added to each xi for want of those, and NaN at each of them.
-    """
-    pred, first_dropped = 0.0, size
-    for j in range(size):
-        added, column = 0.0, f.upper + place(0, j, f.p.width)
-        for i in range(first_dropped, j):
-            added += (f.xi[i] if math.isnan(f.gain[i]) else -f.gain[i]) * column[i * f.p.width]
-        xi, r, p = f.xi[j] + added, f.r[j], f.p[j]
-        # The further out, the surer a coefficient must be.
-        if xi * xi * p > _NOVEL and r * r < (_SIGNIFICANT + 2 * log(xi * xi * p / _NOVEL)) * noise * p:
-            f.gain[j], first_dropped = math.nan, min(first_dropped, j)
-        else:
-            f.gain[j], pred = added, fma(xi, r, pred)
-    return pred
+    return memory_fields(n, lanes) | {
+        "fresh_factor": factor_plan(n * audited, lanes),
+        "level_rate": _LEVEL_RATE,
+    }
 
 
 @inline
@@ -124,7 +85,9 @@ def _capped(weight: Any, capped: Any, most: Any, leverage: Any) -> Any:
 
 
 @inline
-def learn_row(out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float, fade: float) -> Any:
+def learn_row(
+    out: FactorOutput, x: Any, y: Any, weight: Any, blind: Any, forgetting: float, fade: float
+) -> Any:
     """Learn the row last reduced by `out.factor`. Returns the weight that is left for its error."""
     left = remember(out, x, y, weight, blind, forgetting, fade)
     if out.drifting:
@@ -197,12 +160,7 @@ def hold_idle_pivots(memory: Memory, guarded: int) -> Any:
 
 
 @kernel
-def cut_memory(out: FactorOutput, plant: Plant) -> None:
-    cut(out, out, plant, out.term)
-
-
-@inline
-def cut(memory: Memory, out: Output, plant: Plant, term: Any) -> None:
+def cut(memory: Memory, out: Output, plant: Plant, term: Any, certain: bool) -> None:
     """Keep a few rows' worth. An idle pivot keeps all, unless the errors show that the dynamics changed."""
     f, dynamics = memory.factor, False
     for i in range(f.n):
@@ -213,7 +171,7 @@ def cut(memory: Memory, out: Output, plant: Plant, term: Any) -> None:
                 keep_share(memory, 0.0)
                 return
             dynamics |= not memory.excited[i]
-    if out.unproven and not (dynamics and out.lively):
+    if not (certain or (dynamics and out.lively)):
         return
     for i in range(f.n):
         if memory.excited[i] or dynamics:
@@ -263,76 +221,3 @@ def keep_share(memory: Memory, share: float) -> None:
         f.p[i] = min(f.p[i] / share, 1e220) if share else 0.0
         memory.least[i], memory.excitation[i], memory.forgets[i] = math.inf, 0.0, 1.0
     memory.samples = min(memory.samples, 1.0)
-
-
-@kernel
-def solve_credible(f: Factor, size: int, noise: float, theta: Any) -> None:
-    """The coefficients behind `credible_prediction`. With a noise of 0, none is left out."""
-    credible_prediction(f, size, noise)
-    for j in range(size):
-        theta[j] = f.r[j]
-    for j in range(size - 1, -1, -1):
-        column = f.upper + place(0, j, f.p.width)
-        known = theta[j] = 0.0 if math.isnan(f.gain[j]) else theta[j]
-        for i in range(j):
-            theta[i] = fma(-column[i * f.p.width], known, theta[i])
-
-
-@inline
-def caution(out: FactorOutput) -> float:
-    """The noise level to give to `solve_credible`."""
-    return out.noise if out.cautious and out.leverage > _NOVEL else 0.0
-
-
-@kernel
-def write_factor_root(f: Factor, size: int, root: Any, stride: int) -> None:
-    invert(f, size, root, stride)
-    for j in range(size):
-        scale = larger(math.sqrt(f.p[j]), UNSEEN)
-        for i in range(0, stride, root.width):
-            root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < size else 0.0
-
-
-@kernel
-def write_factor(
-    f: Factor,
-    size: int,
-    shown: Any,
-    noise: float,
-    n: int,
-    theta: Any,
-    std: Any,
-    cov: Any,
-    work: Any,
-    detail: int,
-) -> None:
-    """The first `size` parameters of f, to their `shown` places among n. `work` holds (size + 2) rows."""
-    stride = (size + LANES - 1) // LANES * LANES
-    own, row, inverse = work, work + stride, work + 2 * stride
-    for i in range(size):
-        own[i] = f.r[i]
-    back_substitute(f, size, own)
-    if detail > THETA or f.empty > 0:
-        invert(f, size, inverse, stride)
-    if f.empty > 0:
-        hide_aliased(f, size, inverse, stride, own)
-    for i in range(size):
-        theta[shown[i]] = own[i] = finite(own[i])
-    if detail == THETA:
-        return
-    for first in range(0, size, LANES):
-        variance = 0.0
-        for j in range(first, size):
-            column = inverse.chunk[j * stride + first]
-            variance = fma(column * f.p[j], column, variance)
-        row.chunk[first] = sqrt(finite(variance * noise + 0.0 * own.chunk[first]))
-    for i in range(size):
-        std[shown[i]] = row[i]
-    for i in range(size if detail == COVARIANCE else 0):
-        for first in range(0, i + 1, LANES):
-            products = 0.0
-            for j in range(i, size):
-                products = fma(inverse[j * stride + i] * f.p[j], inverse.chunk[j * stride + first], products)
-            row.chunk[first] = finite(products * noise + 0.0 * (own.chunk[first] + own[i]))
-        for k in range(i + 1):
-            cov[shown[i] * n + shown[k]] = cov[shown[k] * n + shown[i]] = row[k]

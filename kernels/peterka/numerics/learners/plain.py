@@ -10,13 +10,15 @@ from peterka.numerics.learners.memory import (
     FactorOutput,
     adopt_fresh_factor,
     capped_weight,
-    caution,
-    cut_memory,
+    cut,
     factor_output_fields,
     keep_share,
     learn_row,
-    predict_from,
     review_excitation,
+)
+from peterka.numerics.learners.readout import (
+    caution,
+    predict_from,
     solve_credible,
     write_factor,
     write_factor_root,
@@ -34,7 +36,7 @@ from peterka.numerics.stream.plant import (
     write_parameters,
     write_root,
 )
-from peterka.numerics.stream.rows import take_single_row, take_usual_row
+from peterka.numerics.stream.rows import take_in_line, take_usual_row
 from peterka.numerics.stream.start import output_fields
 
 
@@ -61,18 +63,18 @@ def plain_output(lanes: int, fields: dict[str, Any]) -> Plan:
     return Plan(PlainOutput, lanes, **fields, mould=suited[0]) if suited else plan
 
 
-@take_single_row.of(PlainPlant)
-def _take_single_row(plant: PlainPlant, u: Any, y: Any, spacing: int) -> None:
+@take_usual_row.of(PlainPlant)
+def _take_usual_row(plant: PlainPlant, u: Any, y: Any, spacing: int) -> None:
     out = part(plant.output, 0)
     mould = out.mould if lanes_in(plant) == 1 and plant.guarded == 1 and spacing == 1 else 0
     if mould == 1:
         _assume_one_chunk(out)
-        take_usual_row(plant, u, y, 1)
+        take_in_line(plant, u, y, 1, 1.0, True, True)
     elif mould == 2:
         _assume_two_chunks(out)
-        take_usual_row(plant, u, y, 1)
+        take_in_line(plant, u, y, 1, 1.0, True, True)
     else:
-        take_usual_row(plant, u, y, spacing)
+        take_in_line(plant, u, y, spacing, 1.0, True, True)
 
 
 @predict.of(PlainOutput)
@@ -96,8 +98,8 @@ def _review(out: PlainOutput, plant: Plant) -> None:
 
 
 @discount.of(PlainOutput)
-def _discount(out: PlainOutput, plant: Plant) -> None:
-    cut_memory(out, plant)
+def _discount(out: PlainOutput, plant: Plant, certain: bool) -> None:
+    cut(out, out, plant, out.term, certain)
 
 
 @rescale.of(PlainOutput)

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from peterka.numerics.factor import Factor, add_row, copy_factor, invert, move_mean, solve
+from peterka.numerics.factor import Factor, add_row, copy_factor, covariances, invert, move_mean, solve
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.learners.options import GeneralOutput
 
@@ -68,10 +68,7 @@ def _write_covariance(f: Factor, cov: Any, inverse: Any, stride: int) -> None:
     invert(f, f.n, inverse, stride)
     for i in range(f.n):
         for first in range(0, f.n, cov.width):
-            products = 0.0
-            for j in range(i, f.n):
-                products += inverse[j * stride + i] * f.p[j] * inverse.chunk[j * stride + first]
-            cov.chunk[i * stride + first] = products
+            cov.chunk[i * stride + first] = covariances(f, f.n, inverse, stride, i, first)
 
 
 @kernel

@@ -103,9 +103,7 @@ def _weigh_scores(plant: Plant, j: int) -> None:
     if out.noise > _RISEN * out.usual_noise or out.bias_spread > 75 or out.rows < out.surprised_at + PATIENCE:
         declare_change(plant, out, False)
         return
-    out.unproven = 1.0
-    discount(out, plant)
-    out.unproven = 0.0
+    discount(out, plant, False)
     _start_scores_anew(plant, out)
 
 
@@ -119,7 +117,7 @@ def declare_change(plant: Plant, out: Output, abrupt: bool) -> None:
         raise_flag(plant, CHANGE)
         out.patience *= 1 if abrupt else 2
     out.changed_at = out.rows
-    discount(out, plant)
+    discount(out, plant, True)
     _start_scores_anew(plant, out)
 
 
@@ -170,12 +168,13 @@ def begin_again(plant: Plant, j: int) -> None:
     """Forget all that output j has learned."""
     out = part(plant.output, j)
     rescale(out, plant, 0.0)
-    out.rows = out.noise_sum = out.noise_count = out.calm_from = out.overflows = out.rejected = out.proven = 0.0
+    out.rows = out.noise_sum = out.noise_count = out.calm_from = 0.0
+    out.overflows = out.rejected = out.proven = 0.0
     out.evidence = out.pooled_rows = 0.0
     out.pooled_odds = out.pooled_variance = 1.0
     out.noise, out.dof = plant.prior_sum / plant.prior_count, plant.prior_dof
     out.calm_low, out.calm_high, out.changed_at = math.inf, -math.inf, -math.inf
-    out.surprised_at = -math.inf
+    out.surprised_at, out.usual_noise = -math.inf, math.inf
     out.weight = out.counts = 0.0
     plant.restless = 1.0
     _forget_errors(plant, j)

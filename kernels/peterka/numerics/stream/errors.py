@@ -9,6 +9,7 @@ from peterka.numerics.lanes import TINY, fma, lane_of, larger, log, signed_like,
 from peterka.numerics.stream.changes import follow_scores
 from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import Output, Plant, least_noise, shown_error
+from peterka.numerics.student import log_density
 
 ECHOES = 3  # lags of the errors' autocorrelation
 SLOW_FADE = 0.998
@@ -17,15 +18,18 @@ MOST_LEVERAGE = 10.0
 
 
 @inline
-def standardised(out: Output) -> Any:
+def size_up_error(out: Output, weight: float) -> None:
+    """Before the row is learned, so that the root and the divisions overlap with that."""
+    out.inflation = 1.0 / weight + out.leverage
+    out.square = out.innovation * out.innovation / out.inflation
     scale = sqrt(out.noise * out.inflation)
-    return where(scale > 0, out.innovation / scale, 0.0)
+    out.deviations = where(scale > 0, out.innovation / scale, 0.0)
 
 
 @inline
-def follow_error(plant: Plant, out: Output, deviations: Any) -> None:
+def follow_error(plant: Plant, out: Output) -> None:
     counted = out.counts > 0
-    square, deviations = where(counted, out.square, 0.0), where(counted, deviations, 0.0)
+    square, deviations = where(counted, out.square, 0.0), where(counted, out.deviations, 0.0)
     z = where(counted, larger(smaller(deviations, _CLIP), -_CLIP) + 1e-100, 0.0)
     ratio = deviations * deviations
     if lanes_in(plant) == 1:
@@ -48,8 +52,10 @@ def follow_error(plant: Plant, out: Output, deviations: Any) -> None:
 def _follow_whiteness(out: Output, z: Any, ratio: Any, counted: Any) -> None:
     keep = where(counted, SLOW_FADE, 1.0)
     for k in range(ECHOES - 1, -1, -1):
-        out.echo[k] = fma(z, out.recent[k], keep * out.echo[k])
-        out.recent[k] = where(counted, out.recent[k - 1] if k else z, out.recent[k])
+        own = out.recent[k]
+        out.echo[k] = fma(z, own, keep * out.echo[k])
+        # A choice here would become a masked store, which is slow on some processors.
+        out.recent[k] = fma(out.counts, (out.recent[k - 1] if k else z) - own, own)
     out.energy = fma(z, z, keep * out.energy)
     # Student's 95% point, squared, is near 3.84 (dof + 1.2) / (dof - 1.3).
     dof = smaller(out.dof, 1e9)
@@ -73,15 +79,10 @@ def _follow_evidence(out: Output, ratio: float) -> None:
 
 @kernel
 def log_evidence(out: Output) -> float:
-    dof = out.pooled_dof
     if out.pooled_rows == 0:
         return out.evidence
-    if dof < 30:
-        constant = math.lgamma((dof + 1) / 2) - math.lgamma(dof / 2) - 0.5 * math.log(dof / 2)
-    else:
-        constant = (1 / (24 * dof * dof) - 0.25) / dof
-    misfit = (dof + 1) * log(out.pooled_odds) + log(out.pooled_variance)
-    return out.evidence + out.pooled_rows * (constant - 0.5 * math.log(2 * math.pi)) - 0.5 * misfit
+    odds, variance = log(out.pooled_odds), log(out.pooled_variance)
+    return out.evidence + log_density(out.pooled_dof, odds, variance, out.pooled_rows)
 
 
 @inline
@@ -108,7 +109,9 @@ def review_errors(plant: Plant, j: int) -> None:
         loudest = larger(abs(out.echo[k]), loudest)
     # Five deviations of an autocorrelation from so many rows; a little less ends the flag.
     bar = where(out.correlated > 0, 16.0, 25.0) * out.energy * out.energy
-    out.correlated = where(loudest * loudest * smaller(out.rows, 2 * out.judged) > bar, 1.0, 0.0)
+    evident = loudest * loudest * smaller(out.rows, 2 * out.judged) > bar
+    # An exact model's rounding errors lie far below the least noise level, and need not be random.
+    out.correlated = where(evident & (out.energy > 0.01 * out.judged), 1.0, 0.0)
 
 
 @kernel

@@ -34,9 +34,10 @@ def write_estimate_to(plant: Plant, flat: Any, work: Any, detail: int) -> None:
     std, cov = theta + outputs * n, theta + 2 * outputs * n
     for j in range(outputs):
         out = part(plant.output, j)
-        pred, scale, dof = out.pred, math.sqrt(out.variance), out.dof
+        pred, variance, dof = out.pred, out.variance, out.dof
         if not plant.dynamic:
-            pred, scale, dof = out.said, out.said_std, out.said_dof
+            pred, variance, dof = out.said, out.said_variance, out.said_dof
+        scale = math.sqrt(variance)
         half = scale * compiled_quantile95(dof) if dof >= 1 else math.nan
         flat[j], flat[outputs + j] = pred, scale
         flat[2 * outputs + j], flat[3 * outputs + j] = pred - half, pred + half

@@ -205,7 +205,7 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             out.weight, out.counts = out.weight * telling, 0.0
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
         elif outlying:
-            out.rejected = out.rejected + (square > _JUMP and out.weight > 0)
+            out.rejected += square > _JUMP and out.weight > 0
             _take_outlier(plant, j, square)
         else:
             accept(plant, j, out.y)

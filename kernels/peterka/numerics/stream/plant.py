@@ -47,8 +47,8 @@ class Output(Block):
     # The row in hand.
     measured: Number
     y: Number  # NaN if missing or rejected
-    said: Number  # the prediction, scale and dof that stood when y came
-    said_std: Number
+    said: Number  # the prediction, variance and dof that stood when y came
+    said_variance: Number
     said_dof: Number
     innovation: Number  # y less the prediction from the lags as they were finally judged
     weight: Number  # with which to learn the row; 0 for not at all
@@ -58,6 +58,7 @@ class Output(Block):
     most_leverage: Number
     inflation: Number  # the error's variance, in units of the noise
     square: Number  # the error's square, as a sample of the noise variance
+    deviations: Number  # the error, standardised
     release: Number  # variance to add to the constant before the row is learned, in units of the noise
     # The noise level.
     rows: Number  # errors counted, ever
@@ -108,7 +109,6 @@ class Output(Block):
     calm_high: Number
     calm_from: Number
     usual_noise: Number  # the noise level over a long memory
-    unproven: Number  # 1 while `discount` is to act only on a coefficient that is evidently wrong
     lively: Number  # 1 if y still covers a fair part of its range
     proven: Number  # reviews that found such moves well predicted, since a gross error was last believed
     surprised_at: Number  # `rows` at the last outlier that was borne out
@@ -252,8 +252,8 @@ def shown_error(out: Output, z: Any, most: float) -> Any:
 
 
 @verb
-def discount(out: Output, plant: Plant) -> None:
-    """The plant has changed: keep only a few rows' worth of what is known."""
+def discount(out: Output, plant: Plant, certain: bool) -> None:
+    """Keep only a few rows' worth: if a change is `certain`, or else if a coefficient is evidently wrong."""
 
 
 @verb

@@ -6,10 +6,16 @@ from peterka.flags import CORRELATED, GAP, UNEXCITED
 from peterka.numerics.blocks import lane, lanes_in, part, verb
 from peterka.numerics.cells import any_item
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import in_lane, larger, smaller, some, sqrt, where
+from peterka.numerics.lanes import in_lane, larger, smaller, some, where
 from peterka.numerics.stream.changes import look_for_change
 from peterka.numerics.stream.channels import examine_inputs
-from peterka.numerics.stream.errors import follow_error, follow_products, follow_repeats, review_errors, standardised
+from peterka.numerics.stream.errors import (
+    follow_error,
+    follow_products,
+    follow_repeats,
+    review_errors,
+    size_up_error,
+)
 from peterka.numerics.stream.faults import examine
 from peterka.numerics.stream.lags import filter_inputs, predict_in_line, predict_outputs
 from peterka.numerics.stream.plant import GATE, Plant, learn, review, slot
@@ -22,45 +28,42 @@ _LONGEST_GAP = 100  # rows beyond the lags; the plant's state is as good as unkn
 def take_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
     """Channel c of the row is at u[c * spacing] and y[c * spacing]."""
     if plant.outputs == 1 and learns and weight == 1:
-        take_single_row(plant, u, y, spacing)
+        take_usual_row(plant, u, y, spacing)
     else:
-        _take_any_row(plant, u, y, spacing, weight, learns)
+        take_in_line(plant, u, y, spacing, weight, learns, False)
 
 
 @verb
-def take_single_row(plant: Plant, u: Any, y: Any, spacing: int) -> None:
-    """A learner may have copies of this for the layouts that it knows."""
-    take_usual_row(plant, u, y, spacing)
+def take_usual_row(plant: Plant, u: Any, y: Any, spacing: int) -> None:
+    """One output, learned with a weight of 1. A learner may have copies for the layouts that it knows."""
+    take_in_line(plant, u, y, spacing, 1.0, True, True)
 
 
 @inline
-def take_usual_row(plant: Plant, u: Any, y: Any, spacing: int) -> None:
-    """One output, learned with a weight of 1: a copy of the code from which the compiler drops every mask."""
+def take_in_line(
+    plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool, usual: bool
+) -> None:
+    """The usual row gets a copy of the code, from which the compiler can drop every mask."""
     if plant.feedthrough:
         set_inputs(plant, u, spacing)
-        predict_in_line(plant, 0)
-    if some(_receive(plant, 0, y[0], 1.0, True)):
-        measure(plant, y, spacing, 1.0, True)
-    else:
+        _predict(plant, usual)
+    if usual and not some(_receive(plant, 0, y[0], 1.0, True)):
         _learn_output(plant, 0, 1.0)
         _count_row(plant)
+    else:
+        measure(plant, y, spacing, weight, learns)
     if not plant.feedthrough:
         set_inputs(plant, u, spacing)
     move_on(plant, 1)
     if not plant.feedthrough:
+        _predict(plant, usual)
+
+
+@inline
+def _predict(plant: Plant, usual: bool) -> None:
+    if usual:
         predict_in_line(plant, 0)
-
-
-@kernel
-def _take_any_row(plant: Plant, u: Any, y: Any, spacing: int, weight: float, learns: bool) -> None:
-    if plant.feedthrough:
-        set_inputs(plant, u, spacing)
-        predict_outputs(plant)
-    measure(plant, y, spacing, weight, learns)
-    if not plant.feedthrough:
-        set_inputs(plant, u, spacing)
-    move_on(plant, 1)
-    if not plant.feedthrough:
+    else:
         predict_outputs(plant)
 
 
@@ -113,7 +116,7 @@ def hold_inputs(plant: Plant) -> None:
 
 @inline
 def note_prediction(out: Any) -> None:
-    out.said, out.said_std, out.said_dof = out.pred, sqrt(out.variance), out.dof
+    out.said, out.said_variance, out.said_dof = out.pred, out.variance, out.dof
 
 
 @kernel
@@ -152,16 +155,14 @@ def _receive(plant: Plant, j: int, y: Any, weight: float, learns: bool) -> Any:
 def _learn_output(plant: Plant, j: int, weight: float) -> None:
     out = part(plant.output, j)
     out.given_weight = weight
-    out.inflation = 1.0 / weight + out.leverage
-    out.square = out.innovation * out.innovation / out.inflation
+    size_up_error(out, weight)
     if plant.guarded:
         follow_repeats(out)
-    deviations = standardised(out)  # first, so that the root and the division overlap with the update
     learn(out, plant, j)
     far = (out.leverage > out.most_leverage) & (out.weight > 0)
     if some(far):
         out.most_leverage = where(far, smaller(4 * out.most_leverage, 1e30), out.most_leverage)
-    follow_error(plant, out, deviations)
+    follow_error(plant, out)
 
 
 @kernel

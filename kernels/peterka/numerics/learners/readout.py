@@ -1,0 +1,128 @@
+"""What a factor says: its prediction, its parameters and their covariance."""
+
+import math
+from typing import Any
+
+from peterka.numerics.blocks import lane, lanes_in
+from peterka.numerics.cells import lane_cells
+from peterka.numerics.factor import (
+    Factor,
+    back_substitute,
+    covariances,
+    eliminate,
+    hide_aliased,
+    invert,
+    new_direction,
+    place,
+)
+from peterka.numerics.jit import inline, kernel
+from peterka.numerics.lanes import LANES, fma, in_lane, lane_of, larger, log, some, sqrt
+from peterka.numerics.learners.memory import FactorOutput
+from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
+
+UNSEEN = 2.0**-700  # the scale of an empty pivot's row in a root: it marks the direction, and adds nothing
+_NOVEL, _SIGNIFICANT = 30.0, 4.0
+
+
+@inline
+def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
+    out.pred, out.leverage = eliminate(f, x)
+    if out.cautious and some(out.leverage > _NOVEL):
+        for k in range(lanes_in(f)):
+            if in_lane(out.leverage > _NOVEL, k):
+                lane(out, k).pred = credible_prediction(lane(f, k), f.n, lane_of(out.noise, k))
+    out.blind = 0.0
+    if some(f.empty > 0):
+        for k in range(lanes_in(f)):
+            lane(out, k).blind = new_direction(lane(f, k), lane_cells(x, k)) + 1
+
+
+@kernel
+def credible_prediction(f: Factor, size: int, noise: float) -> float:
+    """From the first `size` pivots, less those whose coefficient is mere noise, taken far beyond its data.
+
+    Leaves in `f.gain` what is added to each xi for want of those, and NaN at each of them.
+    """
+    pred, first_dropped = 0.0, size
+    for j in range(size):
+        added, column = 0.0, f.upper + place(0, j, f.p.width)
+        for i in range(first_dropped, j):
+            added += (f.xi[i] if math.isnan(f.gain[i]) else -f.gain[i]) * column[i * f.p.width]
+        xi, r, p = f.xi[j] + added, f.r[j], f.p[j]
+        # The further out, the surer a coefficient must be.
+        if xi * xi * p > _NOVEL and r * r < (_SIGNIFICANT + 2 * log(xi * xi * p / _NOVEL)) * noise * p:
+            f.gain[j], first_dropped = math.nan, min(first_dropped, j)
+        else:
+            f.gain[j], pred = added, fma(xi, r, pred)
+    return pred
+
+
+@kernel
+def solve_credible(f: Factor, size: int, noise: float, theta: Any) -> None:
+    """The coefficients behind `credible_prediction`. With a noise of 0, none is left out."""
+    credible_prediction(f, size, noise)
+    for j in range(size):
+        theta[j] = f.r[j]
+    for j in range(size - 1, -1, -1):
+        column = f.upper + place(0, j, f.p.width)
+        known = theta[j] = 0.0 if math.isnan(f.gain[j]) else theta[j]
+        for i in range(j):
+            theta[i] = fma(-column[i * f.p.width], known, theta[i])
+
+
+@inline
+def caution(out: FactorOutput) -> float:
+    """The noise level to give to `solve_credible`."""
+    return out.noise if out.cautious and out.leverage > _NOVEL else 0.0
+
+
+@kernel
+def write_factor_root(f: Factor, size: int, root: Any, stride: int) -> None:
+    invert(f, size, root, stride)
+    for j in range(size):
+        scale = larger(math.sqrt(f.p[j]), UNSEEN)
+        for i in range(0, stride, root.width):
+            root.chunk[j * stride + i] = root.chunk[j * stride + i] * scale if i < size else 0.0
+
+
+@kernel
+def write_factor(
+    f: Factor,
+    size: int,
+    shown: Any,
+    noise: float,
+    n: int,
+    theta: Any,
+    std: Any,
+    cov: Any,
+    work: Any,
+    detail: int,
+) -> None:
+    """The first `size` parameters of f, to their `shown` places among n. `work` holds (size + 2) rows."""
+    stride = (size + LANES - 1) // LANES * LANES
+    own, row, inverse = work, work + stride, work + 2 * stride
+    for i in range(size):
+        own[i] = f.r[i]
+    back_substitute(f, size, own)
+    if detail > THETA or f.empty > 0:
+        invert(f, size, inverse, stride)
+    if f.empty > 0:
+        hide_aliased(f, size, inverse, stride, own)
+    for i in range(size):
+        theta[shown[i]] = own[i] = finite(own[i])
+    if detail == THETA:
+        return
+    for first in range(0, size, LANES):
+        variance = 0.0
+        for j in range(first, size):
+            column = inverse.chunk[j * stride + first]
+            variance = fma(column * f.p[j], column, variance)
+        row.chunk[first] = sqrt(finite(variance * noise + 0.0 * own.chunk[first]))
+    for i in range(size):
+        std[shown[i]] = row[i]
+    for i in range(size if detail == COVARIANCE else 0):
+        for first in range(0, i + 1, LANES):
+            products = covariances(f, size, inverse, stride, i, first)
+            row.chunk[first] = finite(products * noise + 0.0 * (own.chunk[first] + own[i]))
+        for k in range(i + 1):
+            cov[shown[i] * n + shown[k]] = cov[shown[k] * n + shown[i]] = row[k]
