@@ -267,15 +267,3 @@ def test_on_the_wire_the_covariance_covers_the_shown_terms(tmp_path):
 def test_prediction_quality_on_the_public_logs(data):
     scores = [quality.score(*quality.read_log(path)) for path in sorted((data / "plants").glob("*.csv"))]
     assert [words for words, met in quality.verdicts(*np.transpose(scores)) if not met] == []
-
-
-@pytest.mark.parametrize("plant", PLANTS)
-@pytest.mark.parametrize("every", [2, 3, 10])
-def test_an_output_that_is_measured_only_now_and_then(plant, every):
-    u, y = plant.simulate(1000 * every)
-    auto, scored = Auto(), np.arange(300 * every, len(y), every)
-    trace = auto.run(u, np.where(np.arange(len(y)) % every, np.nan, y))
-    spread = plant.respond(np.zeros(every), np.eye(every)[0])  # of the noise, over the rows in between
-    assert rms(trace.error[scored]) < 1.15 * plant.noise * np.linalg.norm(spread)
-    assert 0.92 < coverage(trace, scored) < 0.98
-    assert auto.gain == pytest.approx(plant.gain, rel=0.05)

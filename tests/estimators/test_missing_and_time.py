@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from peterka import ARX, Flag
+from peterka import ARX, Auto, Flag
 from plants import RINGING, P, coefficient, coverage, flagged, lagged, least_squares, noise, rms
 
 
@@ -138,3 +138,14 @@ def test_lab_value_eight_rows_late():
             est.take(None, y[t - 8], t - 8)
     assert_array_equal(est.theta, whole.theta)
     assert est.take(None, 1.0, 151) & Flag.LATE
+
+
+@pytest.mark.parametrize("every", [2, 3, 10])
+def test_auto_learns_an_output_that_is_measured_only_now_and_then(plant, every):
+    u, y = plant.simulate(1000 * every)
+    auto, scored = Auto(), np.arange(300 * every, len(y), every)
+    trace = auto.run(u, np.where(np.arange(len(y)) % every, np.nan, y))
+    spread = plant.respond(np.zeros(every), np.eye(every)[0])  # of the noise, over the rows in between
+    assert rms(trace.error[scored]) < 1.15 * plant.noise * np.linalg.norm(spread)
+    assert 0.92 < coverage(trace, scored) < 0.98
+    assert auto.gain == pytest.approx(plant.gain, rel=0.05)

@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Any
 
+from peterka.flags import CHANGE
 from peterka.numerics.averaging.bank import (
     LEAST_ROWS,
     AutoOutput,
@@ -39,6 +40,7 @@ from peterka.numerics.stream.plant import (
     discount,
     learn,
     predict,
+    raise_flag,
     relies_on,
     rescale,
     review,
@@ -177,7 +179,8 @@ def _restart_outweighed(out: AutoOutput, plant: Plant) -> None:
             rescale_lane(lane(out.members, k), 0.0)
             restarted = True
     if restarted:
-        declare_change(plant, out, False)
+        declare_change(plant, out, True)
+        raise_flag(plant, CHANGE)
 
 
 @relies_on.of(AutoOutput)

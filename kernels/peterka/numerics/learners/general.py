@@ -3,6 +3,7 @@
 import math
 from typing import Annotated, Any
 
+from peterka.flags import CHANGE
 from peterka.numerics.blocks import opener, parts
 from peterka.numerics.factor import diffuse, eliminate, new_direction
 from peterka.numerics.jit import entry, inline, kernel
@@ -46,6 +47,7 @@ from peterka.numerics.stream.plant import (
     learn,
     linearise,
     predict,
+    raise_flag,
     rescale,
     review,
     slot,
@@ -171,6 +173,7 @@ def _learn_row(out: GeneralOutput, plant: Plant, j: int, row: Any, weight: float
         out, plant, row, row[f.n], weight, square
     ):
         if out.nonlinear:
+            raise_flag(plant, CHANGE)
             begin_again(plant, j)  # the fresh rows, too, came through a wrong filter
         else:
             adopt_fresh_factor(out, plant)

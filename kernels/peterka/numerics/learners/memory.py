@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from peterka.flags import CHANGE
 from peterka.numerics.blocks import Block, Cells, Indices, Number, Size, inner, lane, lanes_in
 from peterka.numerics.cells import any_item, sums_before
 from peterka.numerics.factor import (
@@ -21,7 +22,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import TINY, fma, in_lane, lane_of, larger, smaller, some, where
 from peterka.numerics.learners.audit import Audited, end_audit
 from peterka.numerics.stream.changes import declare_change, own_evidence
-from peterka.numerics.stream.plant import Output, Plant, channel_of
+from peterka.numerics.stream.plant import Output, Plant, channel_of, raise_flag
 
 _FAR_LARGER = 100.0**2
 JUDGED_AFTER = 40  # rows; before, the excitation is too rough to flag
@@ -203,7 +204,8 @@ def is_outweighed(memory: Memory, out: Output, term: Any, size: int) -> bool:
 
 @kernel
 def adopt_fresh_factor(out: FactorOutput, plant: Plant) -> None:
-    declare_change(plant, out, False)
+    declare_change(plant, out, True)
+    raise_flag(plant, CHANGE)  # however lately the last was
     keep_share(out, 0.0)
     copy_factor(out.fresh_factor, out.factor)
     out.samples, out.release = out.audit_rows, 0.0
