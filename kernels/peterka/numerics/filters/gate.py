@@ -88,9 +88,7 @@ def _verdict(gate: Any, y: float, z: float, is_open: bool) -> int:
         gate[LEVEL] += _LEVEL_RATE * (min(square, _CLIP * usual) - gate[LEVEL])
         gate[LEVEL] = min(max(gate[LEVEL], 1e-6), 1e200)
     before, gate[LAST_ERROR] = gate[LAST_ERROR], z
-    # A fault of the sensor comes out of the blue; an error that has built up is the plant on the move.
-    built_up = gate[OUTLIERS] == 0 and z * before > 0 and square < _GROWTH**2 * before * before
-    if (outlier or continued) and not built_up:
+    if (outlier or continued) and not _has_built_up(gate, z, before):
         gate[OUTLIERS] += 1
         if gate[OUTLIERS] < _JUMP and not is_open:
             return OUTLIER
@@ -101,6 +99,12 @@ def _verdict(gate: Any, y: float, z: float, is_open: bool) -> int:
         gate[CORRELATION] += _CORRELATION_RATE * (product - gate[CORRELATION] + 1e-100)  # never subnormal
     gate[OUTLIERS] = 0.0
     return CORRELATED if abs(gate[CORRELATION]) > _TOO_CORRELATED else 0
+
+
+@inline
+def _has_built_up(gate: Any, z: float, before: float) -> bool:
+    """A fault of the sensor comes out of the blue; an error that has built up is the plant on the move."""
+    return gate[OUTLIERS] == 0 and z * before > 0 and abs(z) < _GROWTH * abs(before)
 
 
 @inline

@@ -24,7 +24,7 @@ from peterka.numerics.filters.products import TILE, mirror, product
 from peterka.numerics.filters.rows import clear_rows, combine, copy_rows, lay_root, variances
 from peterka.numerics.filters.triangle import triangulate
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES
+from peterka.numerics.lanes import LANES, lane_sum, where
 
 _SETTLED = 1e-13  # the relative change per sample under which a covariance has converged
 _ROUNDING = 1e-28  # of an output's variance: what is left of it once exact sensors have explained it
@@ -202,11 +202,12 @@ def see(s: Any, rows: Any, count: int) -> None:
 
 
 @inline
-def is_bounded(row: Any, first: int, count: int, most: float) -> bool:
+def is_bounded(s: Any, row: Any, first: int, most: float) -> bool:
+    """From lane `first` on."""
     total = 0.0
-    for lane in range(first, first + count):
-        total += abs(row[lane])
-    return total <= most
+    for b in range(0, s.width, LANES):
+        total += where(s.lane_numbers.chunk[0] >= first - b, abs(row.chunk[b]), 0.0)
+    return lane_sum(total) <= most
 
 
 @inline

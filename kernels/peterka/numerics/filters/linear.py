@@ -37,13 +37,13 @@ from peterka.numerics.lanes import LANES
 
 @inline
 def _advance(s: Any, span: float) -> int:
-    n, m, width = sizes(s)
+    n, _, width = sizes(s)
     mean, p = s.mean, s.inputs
     if s.rows_span != span:
         _advance_rows(s, span)
     # `held` follows `state` in memory, as the inputs' rows follow the states'.
     combine(mean, s.state, s.transition, n + p, width, 0)
-    if span == 0 or s.lost or not is_bounded(mean, s.y_lane, m + n, 1e10 * LARGEST):
+    if span == 0 or s.lost or not is_bounded(s, mean, s.y_lane, 1e10 * LARGEST):
         _start_over(s, span)
     return DONE
 
@@ -88,7 +88,7 @@ def _advance_rows(s: Any, span: float) -> None:
     for b in range(0, width, LANES):
         s.spread.chunk[b] += s.shock_spread.chunk[b]
     s.row_count, s.rows_span = count, span
-    s.lost = not is_bounded(s.spread, s.y_lane, m + n, MOST_VARIANCE)
+    s.lost = not is_bounded(s, s.spread, s.y_lane, MOST_VARIANCE)
 
 
 @kernel

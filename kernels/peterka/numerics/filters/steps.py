@@ -8,7 +8,7 @@ import numpy as np
 
 from peterka.checks import LARGEST
 from peterka.flags import CHANGE, GAP, LATE, MISSING, WARMUP
-from peterka.numerics.cells import floats_at, integers_at
+from peterka.numerics.cells import floats_at, integers_at, prefetch
 from peterka.numerics.clock import LAST, LONG_GAP, PERIOD, tick
 from peterka.numerics.filters.gate import judge, open_gate
 from peterka.numerics.filters.memory import (
@@ -36,6 +36,7 @@ from peterka.numerics.filters.memory import (
     shown,
 )
 from peterka.numerics.jit import entry, inline, kernel
+from peterka.numerics.lanes import LANES
 from peterka.numerics.student import compiled_quantile95
 
 # What Python asks of a filter's `act`.
@@ -44,6 +45,7 @@ ACT = "i8(i8, i8)"
 _T, _WEIGHT, _LEARN, _U, _Y, _TRACE, _FLAGS, _KEPT, _KEPT_COUNT, _ROWS, _DETAIL, JOB_SIZE = range(12)
 
 RESTART_PERIODS = 1000.0  # what a feed that restarts counts as
+_MOST_AHEAD = 512  # floats of the next row of a history to fetch while it is being computed
 _LONG_SILENCE = 20  # periods, over which a held input says little
 
 Kernel = Callable[..., Any]
@@ -209,7 +211,11 @@ def _record_row(s: Any, address: int, k: int, rows: int) -> None:
         trace[k * m + i] = math.nan if flags & LATE else shown(s, PRED)[i]
         trace[(rows + k) * m + i] = math.nan if flags & LATE else shown(s, PRED_STD)[i]
     for i in range(0, 3 * int(job[_KEPT_COUNT]), 3):
-        copy(floats_at(address) + kept[i], floats_at(kept[i + 2]) + k * kept[i + 1], kept[i + 1])
+        size = kept[i + 1]
+        history = floats_at(kept[i + 2]) + k * size
+        copy(floats_at(address) + kept[i], history, size)
+        for ahead in range(size, min(2 * size, size + _MOST_AHEAD), LANES):
+            prefetch(history + ahead)
 
 
 @inline

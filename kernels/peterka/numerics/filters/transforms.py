@@ -35,7 +35,7 @@ def _advance(s: Any, span: float) -> int:
         count += lay_root(s.shock_root, n, rows + count * width, weights + count, width, x_lane)
         variances(s.spread, rows, weights, count, width)
         # A model may run off when nothing is measured. To refuse the sample would keep it there for good.
-        if status != DONE or not is_bounded(s.spread, x_lane, n, MOST_VARIANCE):
+        if status != DONE or not is_bounded(s, s.spread, x_lane, MOST_VARIANCE):
             s.lost = 1.0
             break
         triangulate(s, factor, pivots, x_lane, n, count, 0, 0)

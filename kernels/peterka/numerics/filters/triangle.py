@@ -36,7 +36,7 @@ def triangulate(
     for first in range(lane & -LANES, end, LANES):
         low, high, step = max(lane - first, 0), min(end - first, LANES), first - lane
         triangle = out + step * s.width
-        _take_chunk(s, triangle, pivots + step, first, low, high, count, step, floored, folded)
+        _take_chunk(s, triangle, pivots + step, first, low, high, count, step, floored, folded, end)
         if first + LANES < end:
             _reach_later_lanes(s, triangle, pivots + step, first, low, count, step, end)
 
@@ -44,7 +44,7 @@ def triangulate(
 @inline
 def _take_chunk(
     s: Any, out: Any, pivots: Any, first: int, low: int, high: int, count: int, step: int, floored: int,
-    folded: int,
+    folded: int, end: int,
 ) -> None:  # fmt: skip
     """Each lane stays as it was at its own step. `step` is the number of the step in lane `first`.
 
@@ -63,13 +63,14 @@ def _take_chunk(
             share, row.chunk[0] = weights[r] * value, moved
             variance, total = fma(share, value, variance), fma(share, moved, total)
         panel.chunk[k * LANES] = total
-        blend = s.noise_roots[step + k] * math.sqrt(variance) if own_weight else 0.0
+        share = 1 / variance
+        blend = s.noise_roots[step + k] * math.sqrt(variance) if own_weight and first + k + 1 < end else 0.0
         if variance > max(s.floors[step + k] if step + k < floored else 0.0, _NEGLIGIBLE):
             # True divisions, so that a lane which equals this one is left with exactly nothing.
             next_own = owns[k * width + k + 1] if own_weight else 0.0
             next_move = -fma(blend, next_own, panel[k * LANES + k + 1]) / (variance + blend)
             move = where(lanes > k, -fma(blend, own, total) / (variance + blend), 0.0)
-            out.chunk[k * width + first] = where(lanes >= k, total / variance, 0.0)
+            out.chunk[k * width + first] = where(lanes > k, total * share, where(lanes == k, 1.0, 0.0))
         else:
             variance = move = next_move = 0.0
             out.chunk[k * width + first] = where(lanes == k, 1.0, 0.0)

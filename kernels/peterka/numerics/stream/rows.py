@@ -83,19 +83,19 @@ def bridge_gap(plant: Plant, steps: float) -> None:
 @inline
 def set_inputs(plant: Plant, u: Any, spacing: int) -> None:
     odd, moved, first, i = False, False, plant.first_input, 0
-    while i + u.width <= plant.inputs and u.width > 1 and spacing == 1:
-        values = u.chunk[i]
-        odd |= any_item(
-            u, ~((values >= plant.low.chunk[first + i]) & (values <= plant.high.chunk[first + i]))
-        )
-        i += u.width
+    now = slot(plant, 0, first)
+    if u.width > 1 and spacing == 1 and not plant.dynamic and now + plant.inputs <= plant.mask + 1:
+        while i + u.width <= plant.inputs:  # a regression's many inputs, unless the ring wraps among them
+            values = plant.ring.chunk[now + i] = u.chunk[i]
+            inside = (values >= plant.low.chunk[first + i]) & (values <= plant.high.chunk[first + i])
+            odd |= any_item(u, ~inside)
+            i += u.width
     while i < plant.inputs:
-        odd |= ~((u[i * spacing] >= plant.low[first + i]) & (u[i * spacing] <= plant.high[first + i]))
-        i += 1
-    for i in range(plant.inputs):
-        plant.ring[slot(plant, 0, first + i)] = u[i * spacing]
+        value = plant.ring[slot(plant, 0, first + i)] = u[i * spacing]
+        odd |= ~((value >= plant.low[first + i]) & (value <= plant.high[first + i]))
         if plant.dynamic:
-            moved |= abs(u[i * spacing] - plant.ring[slot(plant, 1, first + i)]) > 0
+            moved |= abs(value - plant.ring[slot(plant, 1, first + i)]) > 0
+        i += 1
     plant.still = where(moved, 0.0, plant.still + 1)
     if some(odd):
         for k in range(lanes_in(plant)):
