@@ -69,7 +69,11 @@ def _follow_evidence(out: Output, ratio: float) -> None:
     """Take in the Student-t density that the prediction gave to y."""
     dof, variance = min(out.dof, 1e8), out.noise * out.inflation
     if out.counts > 0 and dof > 0 and 1e-250 < variance < 1e250 and ratio < 1e200:
-        if dof != out.pooled_dof or out.pooled_odds > 1e50 or not 1e-50 < out.pooled_variance < 1e50:
+        if (
+            dof != out.pooled_dof
+            or out.pooled_odds > 1e50
+            or not 1e-280 < out.pooled_variance * variance < 1e280
+        ):
             out.evidence = log_evidence(out)
             out.pooled_rows, out.pooled_dof, out.pooled_odds, out.pooled_variance = 0.0, dof, 1.0, 1.0
         out.pooled_rows += 1

@@ -82,7 +82,7 @@ def bridge_gap(plant: Plant, steps: float) -> None:
 
 @inline
 def set_inputs(plant: Plant, u: Any, spacing: int) -> None:
-    odd, moved, first, i = False, False, plant.first_input, 0
+    odd, step, first, i = False, 0.0, plant.first_input, 0
     now = slot(plant, 0, first)
     if u.width > 1 and spacing == 1 and not plant.dynamic and now + plant.inputs <= plant.mask + 1:
         while i + u.width <= plant.inputs:  # a regression's many inputs, unless the ring wraps among them
@@ -94,9 +94,9 @@ def set_inputs(plant: Plant, u: Any, spacing: int) -> None:
         value = plant.ring[slot(plant, 0, first + i)] = u[i * spacing]
         odd |= ~((value >= plant.low[first + i]) & (value <= plant.high[first + i]))
         if plant.dynamic:
-            moved |= abs(value - plant.ring[slot(plant, 1, first + i)]) > 0
+            step = larger(abs(value - plant.ring[slot(plant, 1, first + i)]), step)
         i += 1
-    plant.still = where(moved, 0.0, plant.still + 1)
+    plant.still = (plant.still + 1) * where(step > 0, 0.0, 1.0)  # a branch here is a toss of a coin
     if some(odd):
         for k in range(lanes_in(plant)):
             if in_lane(odd, k):
