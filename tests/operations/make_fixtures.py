@@ -1,6 +1,6 @@
-"""Writes format-1 files, each with the samples that come next and what must follow from them.
+"""Writes the format-1 files that are missing, each with the next samples and what must follow from them.
 
-Files of a released format are never written again: they stand for those on users' disks.
+A file that exists is never written again: it stands for those on users' disks.
 
     make fixtures
 """
@@ -27,11 +27,15 @@ def write_continuation(name, estimator, rows):
 def main():
     FOLDER.mkdir(exist_ok=True)
     for name in MODEL_NAMES:
+        if (FOLDER / f"{name}.state").exists():
+            continue
         estimator = build(name)
         rows = samples(name, estimator, LEARNED + FURTHER)
         outputs(estimator, rows[:LEARNED])
         estimator.save(FOLDER / f"{name}.state")
         write_continuation(name, estimator, rows[LEARNED:])
+    if (FOLDER / "daemon.state").exists():
+        return
     with tempfile.TemporaryDirectory() as folder:
         with Daemon(folder, ARX, "--state", folder) as daemon:
             for u, y, t in samples("arx", build("arx"), LEARNED + FURTHER)[:LEARNED]:

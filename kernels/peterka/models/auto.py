@@ -123,7 +123,7 @@ class Auto(DynamicModel):
     def _excited(self) -> Array:
         """A term that the shown member leaves out is not being held."""
         moving = self._field("output.members.excited")[:, 0] > 0
-        excited = ~np.isnan(self.values(False)["theta"])
+        excited = ~np.isnan(self.theta).reshape(len(self.outputs), -1)
         for j, (lane, size, delays) in enumerate(self._shown()):
             excited[j, self._membership.places(j, lane, size, delays)] &= moving[j, lane, :size]
         return excited

@@ -15,7 +15,8 @@ from peterka.models.recursion import Recursion
 from peterka.models.stream import StreamModel
 from peterka.models.structure import Structure, Term
 from peterka.numerics.blocks import address_of
-from peterka.numerics.stream.calls import RECURSION
+from peterka.numerics.stream.calls import RECURSION, SCALAR
+from peterka.numerics.stream.samples import HAS_U, HAS_Y, LEARNS
 
 if TYPE_CHECKING:
     from peterka.models.dynamic import DynamicModel
@@ -54,7 +55,7 @@ class Disturbances:
 
     def take(self, u: Array, t: float, learn: bool) -> None:
         for model, i in zip(self.models, self.columns, strict=True):
-            model._take(u[:0], u[i : i + 1], t, 1.0, learn)
+            model._call(model._address, HAS_U | HAS_Y | SCALAR | LEARNS * learn, 0, 0.0, u.item(i), t, 1.0)
 
     def run(self, rows: Rows) -> None:
         for model, i in zip(self.models, self.columns, strict=True):

@@ -228,6 +228,11 @@ class DynamicModel(Exports):
         if self._disturbances and u is not None:
             self._disturbances.take(u, t, learn)
 
+    def _pass_on(self, u: Array | None, t: float, weight: float, learn: bool) -> None:
+        if self._disturbances and u is not None:
+            self._disturbances.take(u, t, learn)
+        super()._pass_on(u, t, weight, learn)
+
     def _run(self, rows: Rows, keep: tuple[str, ...]) -> Trace:
         if self._disturbances:
             self._disturbances.run(rows)

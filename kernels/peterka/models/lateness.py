@@ -45,24 +45,33 @@ class Backlog:
             if not self._rows or y is not None:
                 raise ValueError("with max_lateness, each sample needs its stamp t")
             t = self._rows[-1][_T]
-        inputs = [math.nan] * (self._first_y - _VALUES) if u is None else u.tolist()
-        outputs = [math.nan] * (self._width - self._first_y) if y is None else y.tolist()
-        row = [t, weight, learn, u is not None, *inputs, *outputs]
-        if not self._rows or t > self._rows[-1][_T]:
-            estimator._take(u, np.array(outputs) if y is None else y, t, weight, learn)
-            self._rows.append(row)
-            if len(self._rows) % _BATCH == 0:
-                self._settle_in_batches(estimator)
+        row = self.row(u, y, t, weight, learn)
+        if self.is_next(t):
+            estimator._take(u, np.array(row[self._first_y :]) if y is None else y, t, weight, learn)
+            self.add(estimator, row)
         elif self._merge(row):
             self._retake(estimator)
         else:
             self._offer(estimator, row)
 
+    def row(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> list[float]:
+        inputs = [math.nan] * (self._first_y - _VALUES) if u is None else u.tolist()
+        outputs = [math.nan] * (self._width - self._first_y) if y is None else y.tolist()
+        return [t, weight, learn, u is not None, *inputs, *outputs]
+
+    def is_next(self, t: float) -> bool:
+        return t > (self._rows[-1][_T] if self._rows else -math.inf)
+
+    def add(self, estimator: "Estimator", row: list[float]) -> None:
+        """The next row, which the estimator has just taken."""
+        self._rows.append(row)
+        if len(self._rows) % _BATCH == 0:
+            self._settle_in_batches(estimator)
+
     def run(self, estimator: "Estimator", rows: Rows, keep: tuple[str, ...]) -> Trace:
         if len(rows.y) and not rows.t.size:
             raise ValueError("with max_lateness, each sample needs its stamp t")
-        newest = self._rows[-1][_T] if self._rows else -math.inf
-        if len(rows.y) and rows.t[0] > newest and not np.count_nonzero(rows.t[1:] <= rows.t[:-1]):
+        if len(rows.y) and self.is_next(rows.t[0]) and not np.count_nonzero(rows.t[1:] <= rows.t[:-1]):
             return self._run_in_order(estimator, rows, keep)
         return self._run_row_by_row(estimator, rows, keep)
 

@@ -91,7 +91,7 @@ class StreamModel(Estimator):
         self._own(plan.slab()[0])
         self._ask(calls.REFRESH)
         self._wait_for_late_rows(max_lateness)
-        self._direct = max_lateness is None  # whether a sample may go straight to the kernel
+        self._direct = max_lateness is None  # whether the kernel holds all the state
         self._scalar = self._direct and len(self.inputs) == len(self.outputs) == 1
         # The shape of several inputs that may go straight to the kernel with one output.
         self._many = (
@@ -151,11 +151,11 @@ class StreamModel(Estimator):
 
     def _offer(self, u: Any, y: Any, t: Any, weight: Any, learn: bool, asked: int) -> float:
         """The kernel's answer, or REFUSED, with nothing changed, if the sample needs a closer look."""
-        if not self._direct:
-            return REFUSED
         if t is None:
             t = NAN
         elif type(t) not in _PLAIN or t != t:
+            return REFUSED
+        if self._backlog is not None and (y is None or not self._backlog.is_next(t)):
             return REFUSED
         if weight is None:
             weight = 1.0
@@ -176,9 +176,17 @@ class StreamModel(Estimator):
                 asked += HAS_Y
                 if not _put(y, self._y, self._design.packers[1]):
                     return REFUSED
-            return self._call(self._address, asked, 0, 0.0, 0.0, t, weight)
+            answer = self._call(self._address, asked, 0, 0.0, 0.0, t, weight)
         except (PackError, TypeError):
             return REFUSED
+        if not self._direct and answer != REFUSED:
+            self._pass_on(self._u if asked & HAS_U else None, float(t), float(weight), bool(asked & LEARNS))
+        return answer
+
+    def _pass_on(self, u: Array | None, t: float, weight: float, learn: bool) -> None:
+        """Tell the parts outside the kernel of a sample that it has taken from the inbox."""
+        if self._backlog is not None:
+            self._backlog.add(self, self._backlog.row(u, self._y, t, weight, learn))
 
     def _take(self, u: Array | None, y: Array | None, t: float, weight: float, learn: bool) -> None:
         asked = LEARNS * learn
