@@ -170,10 +170,11 @@ def usual_script():
 
 
 @contextmanager
-def c_relay():
+def c_relay(spins=False):
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "relay")
-        subprocess.run(["cc", "-O3", "-march=native", PEERS / "relay.c", "-lzmq", "-o", program], check=True)
+        flags = "-O3", "-march=native", f"-DSPIN={spins:d}"
+        subprocess.run(["cc", *flags, PEERS / "relay.c", "-lzmq", "-o", program], check=True)
         with _peer(program) as load:
             yield load
 

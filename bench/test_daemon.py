@@ -87,11 +87,22 @@ def test_round_trip(script, relay, ratio):
 
 
 def test_round_trip_with_busy_poll(script, relay, ratio):
-    with ours(EIGHT_PARAMETERS, "--busy-poll") as load, serving.paused(load) as resumed:
+    with (
+        ours(EIGHT_PARAMETERS, "--busy-poll") as load,
+        serving.paused(load) as resumed,
+        serving.c_relay(spins=True) as spinner,
+        serving.paused(spinner) as spinning,
+    ):
         # A spinning core wakes faster, which would help the peers or take their core.
-        mine, theirs, least = in_turns(resumed(median_trip(load)), median_trip(script), median_trip(relay))
+        mine, theirs, least, floor = in_turns(
+            resumed(median_trip(load)),
+            median_trip(script),
+            median_trip(relay),
+            spinning(median_trip(spinner)),
+        )
     ratio("S7 round trip at 1 kHz, --busy-poll", mine, SCRIPT, theirs, within=0.4)
     ratio("S7 round trip at 1 kHz, --busy-poll", mine, RELAY, least, within=1)
+    ratio("   the floor: a spinning C relay", floor, SCRIPT, theirs, within=1)
 
 
 def test_latency_from_when_a_sample_was_due(script, relay, ratio):

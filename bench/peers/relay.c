@@ -1,11 +1,16 @@
 /* The least that any ZeroMQ service can do: sleep until a message comes, then publish it unchanged.
  * Nothing is copied, parsed or allocated.
  *
- * Usage: relay SAMPLES ESTIMATES. It prints the endpoints that it bound.
+ * Usage: relay SAMPLES ESTIMATES. It prints the endpoints that it bound. With -DSPIN=1 it never sleeps.
  */
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <zmq.h>
+
+#ifndef SPIN
+#define SPIN 0
+#endif
 
 static void *bound(void *context, int kind, const char *endpoint) {
     void *socket = zmq_socket(context, kind);
@@ -31,7 +36,12 @@ int main(int argc, char **argv) {
 
     zmq_msg_t frame;
     zmq_msg_init(&frame);
-    while (zmq_msg_recv(&frame, samples, 0) >= 0)
-        zmq_msg_send(&frame, estimates, zmq_msg_more(&frame) ? ZMQ_SNDMORE : 0);
-    return 1;
+    for (;;) {
+        if (zmq_msg_recv(&frame, samples, SPIN ? ZMQ_DONTWAIT : 0) >= 0)
+            zmq_msg_send(&frame, estimates, zmq_msg_more(&frame) ? ZMQ_SNDMORE : 0);
+        else if (SPIN)
+            sched_yield();
+        else
+            return 1;
+    }
 }

@@ -240,6 +240,7 @@ class Pump:
         addresses = [0, *(socket.underlying for socket in sockets)]
         self._state = np.concatenate([self._state[:_SOURCES], polled, addresses, [0] * len(polled)])
         self._state[_COUNT] = len(polled)
+        self._first_descriptors = descriptors[: SAMPLES - WOKEN + 1]  # later ones may be too high for select
         self.stir()
 
     def stir(self) -> None:
@@ -257,6 +258,10 @@ class Pump:
         )
         estimates.used = replies.used = 0
         return _decode(self._view[:size])
+
+    def stays_idle(self, seconds: float) -> bool:
+        """After an IDLE turn, wait for less than the millisecond that is a turn's least patience."""
+        return not select.select(self._first_descriptors, (), (), seconds)[0]
 
     def held_bytes(self) -> int:
         return ctypes.c_int64.from_address(int(self._state[_HELD])).value

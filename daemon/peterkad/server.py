@@ -40,6 +40,9 @@ from peterkad.wakeups import Wakeups
 log = logging.getLogger("peterka")
 
 _DRAIN_AT_STOP = 2.0  # seconds
+# Seconds of quiet before each slice of a checkpoint. An answer on its way out may need the loop's core,
+# and the scheduler makes a loop that never sleeps wait its turn, for milliseconds at a time.
+_LULL = 100e-6
 
 
 class Server:
@@ -126,13 +129,15 @@ class Server:
 
     def _loop(self) -> None:
         turn, upkeep, patience = self._pump.turn, self._upkeep, UNTIL_TICK
+        lull = 0 if self.settings.daemon.busy_poll else _LULL
         while not self._stopping:
             source, batch = turn(patience)
             self._serve(source, batch)
             patience = UNTIL_TICK
             if upkeep.busy:
                 self._send()
-                patience = 0 if upkeep.work(source == IDLE) else 1  # a millisecond for the disk
+                is_idle = source == IDLE and self._pump.stays_idle(lull)
+                patience = 0 if upkeep.work(is_idle) else 1  # a millisecond for the disk
 
     def _drain(self) -> None:
         """Learn from what has already come, for a bounded time."""

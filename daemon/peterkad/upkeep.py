@@ -1,7 +1,6 @@
 """What the server does beside serving: it keeps state, checks keys and reports its health."""
 
 import logging
-import time
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -14,8 +13,6 @@ from peterkad.security import Access, Guard, access_for
 from peterkad.state.keeper import Keeper
 
 log = logging.getLogger("peterka")
-
-_NAP_SECONDS = 10e-6
 
 
 class Upkeep:
@@ -40,11 +37,8 @@ class Upkeep:
     def work(self, is_idle: bool) -> bool:
         """Do a slice of a checkpoint. False if the next one has to wait for the disk."""
         checkpoints = self._kept().checkpoints
-        progress = checkpoints.work()
+        progress = checkpoints.work(is_idle)
         self.busy = checkpoints.busy
-        if progress and is_idle and not self._engine.settings.daemon.busy_poll:
-            # The scheduler makes a loop that never sleeps wait its turn, for milliseconds at a time.
-            time.sleep(_NAP_SECONDS)
         return progress
 
     def tick(self, status: dict[str, Any]) -> None:

@@ -3,14 +3,18 @@
 import os
 import resource
 import signal
+import time
+from itertools import count
 from pathlib import Path
 from zlib import crc32
 
+import msgpack
 import numpy as np
 import pytest
+import zmq
 
 import peterka as library
-from daemons import ANY_PORTS, Daemon, peterka, wait_until
+from daemons import ANY_PORTS, PATIENCE, Daemon, peterka, wait_until
 from operations.plants import ARX, children, learned, plant, step
 
 
@@ -141,3 +145,31 @@ def test_a_stream_that_the_config_does_not_fit_waits_for_one_that_does(tmp_path,
         assert daemon.ask(op="purge") == {"ok": True, "purged": 1}
         change(ARX + "na = 3")
         assert daemon.ask(op="list")["streams"] == []
+
+
+@pytest.mark.parametrize("flags", [(), ("--busy-poll",)])
+def test_a_flood_does_not_starve_a_checkpoint(tmp_path, flags):
+    with Daemon(tmp_path, ARX, *flags) as daemon:
+        send, asker = daemon.publisher(), daemon.socket(zmq.DEALER, daemon.control)
+        stamps = count()
+
+        def flood():
+            t = next(stamps)
+            for k in range(2000):
+                send(f"s{k}", t=t, u=1, y=0)
+
+        flood()
+        wait_until(lambda: daemon.ask(op="status")["streams"] == 2000)
+        asker.send(msgpack.packb({"op": "checkpoint"}))
+        end = time.monotonic() + PATIENCE
+        while not asker.poll(0) and time.monotonic() < end:
+            flood()
+        assert msgpack.unpackb(asker.recv(zmq.DONTWAIT))["streams"] == 2000
+
+
+def test_the_writer_gives_way_to_the_loop(tmp_path):
+    """Linux compares niceness only within a session."""
+    with Daemon(tmp_path, ARX) as daemon:
+        (writer,) = children(daemon.process.pid)
+        assert os.getsid(writer) == os.getsid(0) and os.getpgid(writer) != os.getpgid(0)
+        assert os.getpriority(os.PRIO_PROCESS, writer) == min(os.nice(0) + 10, 19)

@@ -20,7 +20,8 @@ from peterkad.state.folder import Folder
 
 log = logging.getLogger("peterka")
 
-_SLICE_SECONDS = 60e-6
+# A slice is short while messages are about, and grows to a hundredth of the time since the last one.
+_SHORTEST_SLICE, _LONGEST_SLICE, _OF_THE_QUIET = 25e-6, 150e-6, 0.01
 _SHARE = 0.2  # of the time just spent on messages, if that is more: overload must not starve a checkpoint
 _CHUNK_BYTES = 1 << 15
 _MAX_WAITING = 1000  # requests
@@ -36,6 +37,7 @@ class _Job:
     unsent: memoryview = field(default_factory=lambda: memoryview(b""))
     encode: records.Encoder = field(default_factory=records.Encoder)
     began: float = field(default_factory=monotonic)
+    quiet_since: float = field(default_factory=monotonic)
     paused: float = field(default_factory=thread_time)
     streams: int = 0
 
@@ -77,12 +79,12 @@ class Checkpoints:
         if not self.busy and activity != self._covered and monotonic() - self._ended >= interval:
             self._covered, self.busy = activity, True
 
-    def work(self) -> bool:
-        """While `busy`, do a slice of the work. False if the next one has to wait for the writer."""
+    def work(self, is_idle: bool) -> bool:
+        """While `busy`, do a slice of the work if one is due. False if the next must wait for the writer."""
         try:
             job = self._job or self._begin()
             if job.unsent or job.entries is not None:
-                return self._slice(job)
+                return self._slice(job, is_idle)
             line = self._writer.output.read(4096)
             if line is None:
                 return False
@@ -130,8 +132,14 @@ class Checkpoints:
             self._writer = self._new_writer()
         return self._job
 
-    def _slice(self, job: _Job) -> bool:
-        until = monotonic() + max(_SLICE_SECONDS, _SHARE * (thread_time() - job.paused))
+    def _slice(self, job: _Job, is_idle: bool) -> bool:
+        owed = _SHARE * (thread_time() - job.paused)
+        now = monotonic()
+        if not is_idle:
+            job.quiet_since = now
+            if owed < _SHORTEST_SLICE:
+                return True
+        until = now + max(_SHORTEST_SLICE, min(_OF_THE_QUIET * (now - job.quiet_since), _LONGEST_SLICE), owed)
         is_full = False
         while not is_full and (job.unsent or job.entries is not None):
             if job.unsent:
