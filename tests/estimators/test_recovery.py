@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from peterka import ARMAX, ARX, Auto, Flag, Fleet, Regression
-from plants import PLANTS, RINGING, P, flagged, noise, rms, signs
+from plants import PLANTS, RINGING, P, coefficient, flagged, noise, rms, signs
 
 MODELS = pytest.mark.parametrize("kind", [ARX, ARMAX, Auto])
 ANY = st.one_of(
@@ -91,3 +91,16 @@ def test_a_dither_under_a_noisy_sensor_does_not_cost_the_model(plant, dither, di
     est = ARX(len(plant.a), len(plant.b))
     est.run(u, y)
     assert est.gain == pytest.approx(plant.gain, rel=0.05)
+
+
+@pytest.mark.parametrize("hold", [1, 20])
+def test_the_cure_keeps_what_is_known_of_an_input_at_rest(hold):
+    k = np.arange(9000)
+    moving, resting = noise(len(k) // hold).repeat(hold), np.where(k < 1000, signs(len(k)), 1)
+    y = RINGING.respond(moving + 2 * resting, RINGING.noise * noise(len(k), 1))
+    y[2000:2030] = 100 * np.tanh(noise(30, 2))
+    est = ARX(inputs=2)
+    trace = est.run(np.c_[moving, resting], y)
+    assert rms(trace.error[-2000:]) < 1.15 * RINGING.noise
+    assert np.isfinite(est.theta).all()
+    assert coefficient(est, "u2[t-1]") == pytest.approx(2 * RINGING.b[0], abs=0.2)

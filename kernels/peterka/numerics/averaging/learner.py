@@ -30,7 +30,7 @@ from peterka.numerics.blocks import Number, lane, part, parts
 from peterka.numerics.factor import VAST
 from peterka.numerics.jit import kernel
 from peterka.numerics.lanes import LANES, fma, in_lane, where
-from peterka.numerics.learners.audit import audit, end_audit
+from peterka.numerics.learners.audit import audit, end_audit, is_due
 from peterka.numerics.learners.memory import JUDGED_AFTER, hold_idle_pivots, is_outweighed
 from peterka.numerics.learners.readout import credible_prediction
 from peterka.numerics.stream.changes import declare_change
@@ -83,6 +83,8 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
 def _learn(out: AutoOutput, plant: Plant, j: int) -> None:
     if out.weight > 0:
         _learn_members(out, plant, j)
+        if is_due(plant.row) and plant.unsettled == 0:
+            _audit(out, plant)
     stand_in = plant.marks[slot(plant, 0, j)] > 0
     if not stand_in:
         out.apart = out.apart + 1 if out.outage else 0.0
@@ -137,8 +139,6 @@ def _release_constants(out: AutoOutput) -> None:
 @review.of(AutoOutput)
 def _review(out: AutoOutput, plant: AutoPlant) -> None:
     _restart_ruined(out, plant)
-    if audit(out, plant, out.x, out.y, out.weight if plant.unsettled == 0 else 0.0, out.square):
-        _restart_outweighed(out, plant)
     hold_idle_pivots(out.members, True)
     for i in range(out.members.factor.n):
         out.members.forgets[i] = where(out.holds.chunk[0] > 0, out.members.forgets[i], 1.0)
@@ -169,8 +169,10 @@ def _restart_ruined(out: AutoOutput, plant: Plant) -> None:
 
 
 @kernel
-def _restart_outweighed(out: AutoOutput, plant: Plant) -> None:
-    """A plain fresh fit has beaten the whole average."""
+def _audit(out: AutoOutput, plant: Plant) -> None:
+    """If a plain fresh fit beats the whole average, the lanes that hold larger values begin again."""
+    if not audit(out, plant, out.x, out.y, out.weight, out.square):
+        return
     end_audit(out, plant)
     restarted = False
     for k in range(LANES):

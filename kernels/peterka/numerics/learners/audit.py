@@ -7,18 +7,20 @@ The fresh factor shares nothing with the learner, which gives way if it is clear
 import math
 from typing import Annotated, Any
 
-from peterka.numerics.blocks import Indices, Number, inner, lane, lanes_in
+from peterka.numerics.blocks import Indices, Number, Size, inner, lane, lanes_in
 from peterka.numerics.cells import lane_cells
-from peterka.numerics.factor import Factor, absorb, clear, eliminate, new_direction, open_pivot
+from peterka.numerics.factor import Factor, absorb, add_row, clear, eliminate, new_direction, open_pivot
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import in_lane, lane_of, log, smaller, some, where
 from peterka.numerics.stream.changes import EVIDENT
 from peterka.numerics.stream.plant import Output, Plant, channel_of
 
+_STRIDE = 17  # a prime, so that inputs which move at round times are seen at every phase
 _ROUTINE = 2048  # rows between audits, while the errors look white
 _TRIAL_ROWS, _MOST_ROWS = 16, 250  # beyond one per parameter
 _WORTHWHILE, _SLACK = 0.15, 8.0  # evidence per row, and how far it may fall behind that
 _PROOF = 4
+_ALL_LAGS = -1
 _FAR = 4.0  # a ratio of variances
 _SIGNIFICANT = 20.0  # a squared t value
 _ASTIR = 20.0  # an input whose own deviation is this share of its range is not at rest
@@ -27,12 +29,18 @@ _ASTIR = 20.0  # an input whose own deviation is this share of its range is not 
 class Audited(Output):
     term: Indices  # [pivot]: the regressor in x that stands for it
     fresh_factor: Annotated[Factor, inner(Factor)]  # of no size, for no audits
+    spares_idle: Size  # whether a beaten learner keeps what it knows of inputs at rest
     audit_rows: Number
     own_squares: Number  # of the errors on those rows
     fresh_squares: Number
     first_noise: Number
     next_audit: Number  # a row
     tried: Number  # 1 after a short trial that was promising
+
+
+@inline
+def is_due(row: int) -> bool:
+    return row % _STRIDE == 0
 
 
 @inline
@@ -82,30 +90,62 @@ def _take(out: Audited, plant: Plant, x: Any, y: Any, weight: Any, square: Any) 
 @kernel
 def _is_driven(out: Audited, plant: Plant) -> bool:
     """At rest, a noisy sensor or a disturbance favours any fresh fit. So the inputs must be at work."""
-    f, rows = out.fresh_factor, out.audit_rows
-    if rows % (1 + f.n // 4):
+    if out.audit_rows % (1 + out.fresh_factor.n // 4):
         return False  # this costs the cube of the parameters
-    noise = out.fresh_squares / (rows - f.n + f.empty) + out.floor
     some_act, none_rests = False, True
     for i in range(plant.inputs):
-        span = plant.high[plant.first_input + i] - plant.low[plant.first_input + i]
-        acts, moves = False, span == 0
-        for pivot in range(f.n):
-            if channel_of(plant, out.term[pivot]) == plant.channels - plant.inputs + i:
-                coefficient, variance = _estimate(f, pivot)
-                acts |= coefficient * coefficient > _SIGNIFICANT * noise * variance
-                moves |= span * span * rows * variance < _ASTIR * _ASTIR
+        acts, moves = _part_played(out, plant, i)
         some_act, none_rests = some_act or acts, none_rests and (acts or moves)
-    return none_rests or (some_act and out.own_squares > _FAR * rows * noise)
+    far_better = out.own_squares > _FAR * out.audit_rows * _fresh_noise(out)
+    return none_rests or (some_act and (out.spares_idle != 0 or far_better))
+
+
+@inline
+def _fresh_noise(out: Audited) -> float:
+    return out.fresh_squares / (out.audit_rows - out.fresh_factor.n + out.fresh_factor.empty) + out.floor
+
+
+@inline
+def _is_lag_of(out: Audited, plant: Plant, pivot: int, i: int) -> bool:
+    return channel_of(plant, out.term[pivot]) == plant.channels - plant.inputs + i
 
 
 @kernel
-def _estimate(f: Factor, pivot: int) -> tuple[float, float]:
-    """A unit row's prediction is a coefficient, and its leverage is that coefficient's variance."""
+def _part_played(out: Audited, plant: Plant, i: int) -> tuple[bool, bool]:
+    """Whether input i evidently acts in the fresh fit, and whether it moves much on its own."""
+    span = plant.high[plant.first_input + i] - plant.low[plant.first_input + i]
+    acts, moves = False, span == 0
+    for pivot in range(_ALL_LAGS, out.fresh_factor.n):
+        if pivot == _ALL_LAGS or _is_lag_of(out, plant, pivot, i):
+            effect, variance = _effect(out.fresh_factor, out, plant, i, pivot)
+            acts |= effect * effect > _SIGNIFICANT * _fresh_noise(out) * variance
+            moves |= pivot != _ALL_LAGS and span * span * out.audit_rows * variance < _ASTIR * _ASTIR
+    return acts, moves
+
+
+@kernel
+def _effect(f: Factor, out: Audited, plant: Plant, i: int, pivot: int) -> tuple[float, float]:
+    """One coefficient of input i, or their sum, and its variance ÷ the noise. Leaves its row in `f.gain`."""
     for k in range(f.n):
-        f.gain[k] = k == pivot
-    coefficient, variance = eliminate(f, f.gain)
-    return coefficient, variance if new_direction(f, f.gain) < 0 else math.inf
+        f.gain[k] = _is_lag_of(out, plant, k, i) if pivot == _ALL_LAGS else k == pivot
+    effect, variance = eliminate(f, f.gain)
+    return effect, variance if new_direction(f, f.gain) < 0 else math.inf
+
+
+@kernel
+def carry_over_idle_inputs(out: Audited, plant: Plant, old: Factor) -> bool:
+    """Give the fresh factor what the old one knows of inputs about which it is silent. Returns if any."""
+    fresh, noise, carried = out.fresh_factor, _fresh_noise(out), False
+    for i in range(plant.inputs):
+        acts, moves = _part_played(out, plant, i)
+        for pivot in range(_ALL_LAGS, 0 if acts or moves else fresh.n):
+            if pivot == _ALL_LAGS or _is_lag_of(out, plant, pivot, i):
+                found, doubt = _effect(fresh, out, plant, i, pivot)
+                known, variance = _effect(old, out, plant, i, pivot)
+                if 1e-200 < variance < math.inf and (known - found) ** 2 < _FAR * noise * (doubt + variance):
+                    add_row(fresh, old.gain, known, 1.0 / variance)
+                    carried = True
+    return carried
 
 
 @kernel

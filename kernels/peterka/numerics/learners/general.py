@@ -8,7 +8,7 @@ from peterka.numerics.blocks import opener, parts
 from peterka.numerics.factor import diffuse, eliminate, new_direction
 from peterka.numerics.jit import entry, inline, kernel
 from peterka.numerics.lanes import fma
-from peterka.numerics.learners.audit import audit, end_audit
+from peterka.numerics.learners.audit import audit, carry_over_idle_inputs, end_audit, is_due
 from peterka.numerics.learners.colour import (
     early_forgetting,
     filter_row,
@@ -25,7 +25,6 @@ from peterka.numerics.learners.memory import (
     cut,
     keep_share,
     learn_row,
-    review_excitation,
 )
 from peterka.numerics.learners.options import GeneralOutput, best_factor
 from peterka.numerics.learners.priors import form_posterior
@@ -49,12 +48,10 @@ from peterka.numerics.stream.plant import (
     predict,
     raise_flag,
     rescale,
-    review,
     slot,
     write_parameters,
     write_root,
 )
-from peterka.numerics.stream.rows import REVIEW_ROWS
 
 
 class GeneralPlant(Plant):
@@ -169,14 +166,12 @@ def _learn_row(out: GeneralOutput, plant: Plant, j: int, row: Any, weight: float
         lean_towards_white(out, forgetting)
     if out.window:
         slide(out, plant, row, weight, 0.0 if blind else square)
-    elif (plant.row // out.decimate + 1) % REVIEW_ROWS == 0 and audit(
-        out, plant, row, row[f.n], weight, square
-    ):
-        if out.nonlinear:
+    elif is_due(plant.row // out.decimate) and audit(out, plant, row, row[f.n], weight, square):
+        if carry_over_idle_inputs(out, plant, f) or not out.nonlinear:
+            adopt_fresh_factor(out, plant)
+        else:
             raise_flag(plant, CHANGE)
             begin_again(plant, j)  # the fresh rows, too, came through a wrong filter
-        else:
-            adopt_fresh_factor(out, plant)
 
 
 @inline
@@ -206,11 +201,6 @@ def _smoothed(out: GeneralOutput, scale: float) -> Any:
         first.chunk[i] = k[1] * value - k[3] * smooth + second.chunk[i]
         second.chunk[i] = k[2] * value - k[4] * smooth
     return out.smooth_row
-
-
-@review.of(GeneralOutput)
-def _review(out: GeneralOutput, plant: Plant) -> None:
-    review_excitation(out, plant)
 
 
 @discount.of(GeneralOutput)

@@ -22,7 +22,7 @@ from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import TINY, fma, in_lane, lane_of, larger, smaller, some, where
 from peterka.numerics.learners.audit import Audited, end_audit
 from peterka.numerics.stream.changes import declare_change, own_evidence
-from peterka.numerics.stream.plant import Output, Plant, channel_of, raise_flag
+from peterka.numerics.stream.plant import Output, Plant, channel_of, raise_flag, review
 
 _FAR_LARGER = 100.0**2
 JUDGED_AFTER = 40  # rows; before, the excitation is too rough to flag
@@ -67,6 +67,7 @@ def factor_output_fields(n: int, lanes: int, audited: bool) -> dict[str, Any]:
     """The part of a plan for a `FactorOutput` of n parameters."""
     return memory_fields(n, lanes) | {
         "fresh_factor": factor_plan(n * audited, lanes),
+        "spares_idle": True,
         "level_rate": _LEVEL_RATE,
     }
 
@@ -137,8 +138,8 @@ def _make_room(memory: Memory, empty_pivot: int, weight: float) -> None:
     memory.release = 0.0
 
 
-@inline
-def review_excitation(out: FactorOutput, plant: Plant) -> None:
+@review.of(FactorOutput)
+def _review(out: FactorOutput, plant: Plant) -> None:
     idle = hold_idle_pivots(out, plant.guarded) & (out.rows > JUDGED_AFTER)
     out.unexcited = where(idle, 1.0, 0.0)
 

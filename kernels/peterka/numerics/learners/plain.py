@@ -3,9 +3,9 @@
 from typing import Annotated, Any
 
 from peterka.numerics.blocks import Plan, Size, lane, lanes_in, opener, part, parts
-from peterka.numerics.jit import entry
+from peterka.numerics.jit import entry, kernel
 from peterka.numerics.lanes import LANES, where
-from peterka.numerics.learners.audit import audit, end_audit
+from peterka.numerics.learners.audit import audit, carry_over_idle_inputs, end_audit, is_due
 from peterka.numerics.learners.memory import (
     FactorOutput,
     adopt_fresh_factor,
@@ -14,7 +14,6 @@ from peterka.numerics.learners.memory import (
     factor_output_fields,
     keep_share,
     learn_row,
-    review_excitation,
 )
 from peterka.numerics.learners.readout import (
     caution,
@@ -32,7 +31,6 @@ from peterka.numerics.stream.plant import (
     linearise,
     predict,
     rescale,
-    review,
     write_parameters,
     write_root,
 )
@@ -86,15 +84,17 @@ def _predict(out: PlainOutput, plant: Plant, j: int) -> None:
 def _learn(out: PlainOutput, plant: Plant, j: int) -> None:
     weight = capped_weight(out, plant, where(out.sound == plant.terms, out.weight, 0.0), out.leverage)
     learn_row(out, out.x, out.y, weight, out.blind, plant.forgetting, plant.fade)
+    if is_due(plant.row):
+        _audit(out, plant, weight)
 
 
-@review.of(PlainOutput)
-def _review(out: PlainOutput, plant: Plant) -> None:
-    beaten = audit(out, plant, out.x, out.y, where(out.sound == plant.terms, out.weight, 0.0), out.square)
+@kernel
+def _audit(out: PlainOutput, plant: Plant, weight: Any) -> None:
+    beaten = audit(out, plant, out.x, out.y, weight, out.square)
     for k in range(lanes_in(out) if beaten else 0):
         if beaten >> k & 1:
+            carry_over_idle_inputs(lane(out, k), lane(plant, k), lane(out.factor, k))
             adopt_fresh_factor(lane(out, k), lane(plant, k))
-    review_excitation(out, plant)
 
 
 @discount.of(PlainOutput)
