@@ -93,6 +93,10 @@ def design(equation: Equation, options: Options, lanes: int = 1) -> tuple[Struct
         "has_constant": equation.constant,
         "drifting": options.drifting,
         "cautious": options.safeguards and equation.dynamic,
+        "own_lag": [
+            equation.pivots.index(Term("y", j, 1)) if equation.na and not equation.incremental else -1
+            for j in range(len(equation.outputs))
+        ],
         "shown": equation.shown,
         "term": [
             place[equation.in_samples(t._replace(kind=speaks_for.get(t.kind, t.kind)))]

@@ -16,6 +16,7 @@ from peterka.numerics.stream.lags import PATIENT_ROWS
 from peterka.numerics.stream.plant import ABSENT, Plant, slot
 
 ZERO, ONE = 0, 1  # the first places in the pool
+OWN_LAG = 1  # the pivot of the output's last value, in every lane
 LEAST_ROWS = 8  # from which a lane's noise level is known
 _ALL = -1  # a mask that changes no index
 

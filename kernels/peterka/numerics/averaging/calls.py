@@ -3,6 +3,7 @@
 from typing import Any
 
 from peterka.numerics.averaging.bank import (
+    OWN_LAG,
     AutoOutput,
 )
 from peterka.numerics.averaging.choice import (
@@ -30,7 +31,7 @@ BRIEF_ESTIMATE, MEMBERS = 64, 65
 @linearise.of(AutoOutput)
 def _linearise(out: AutoOutput, plant: Plant, j: int) -> None:
     f, size = shown_bank(out).factor, int(out.shown_size)
-    solve_credible(f, size, out.noise, out.spare)
+    solve_credible(f, size, out.noise, OWN_LAG, out.spare)
     _fill(out.beta, plant.terms, 0.0)
     for i in range(size):
         out.beta[int(out.shown[i])] = out.spare[i]

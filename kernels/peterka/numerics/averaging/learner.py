@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from peterka.flags import CHANGE
 from peterka.numerics.averaging.bank import (
     LEAST_ROWS,
+    OWN_LAG,
     AutoOutput,
     complete_lanes,
     cut_lane,
@@ -75,7 +76,10 @@ def _predict_members(out: AutoOutput, plant: Plant, j: int) -> None:
     f, leverage = shown_bank(out).factor, 0.0
     for i in range(int(out.shown_size)):
         leverage = fma(f.xi[i] * f.xi[i], f.p[i], leverage)
-    out.shown_pred, out.shown_leverage = credible_prediction(f, int(out.shown_size), out.noise), leverage
+    out.shown_pred, out.shown_leverage = (
+        credible_prediction(f, int(out.shown_size), out.noise, OWN_LAG),
+        leverage,
+    )
     find_terms(out, plant, out.picks + int(out.shown_lane), int(out.shown_size), out.shown)
 
 

@@ -117,7 +117,7 @@ def _predict(out: GeneralOutput, plant: Plant, j: int) -> None:
         for i in range(plant.terms):
             shift = fma(-out.beta[i], out.x[i], shift)
         row[n] = shift
-    predict_from(best_factor(out), row, out)
+    predict_from(best_factor(out), row, out, j)
     out.pred -= row[n]
     out.leverage += out.spread_now - 1
 
@@ -238,7 +238,7 @@ def _linearise(out: GeneralOutput, plant: Plant, j: int) -> None:
     theta = out.theta
     if not out.nonlinear:
         theta = out.work
-        solve_credible(best_factor(out), out.factor.n, caution(out), theta)
+        solve_credible(best_factor(out), out.factor.n, caution(out), out.own_lag[j], theta)
         theta[out.factor.n] = 1.0
     _expand(out, plant, j, theta)
     for k in range(out.order if out.known else 0):

@@ -59,6 +59,7 @@ def memory_fields(n: int, lanes: int) -> dict[str, Any]:
 class FactorOutput(Audited, Memory):
     drifting: Size
     cautious: Size  # whether predictions leave out what is not credible
+    own_lag: Indices  # [output]: the pivot of its last value, or -1
     shown: Indices  # [pivot]: its parameter's place among the names
     level_rate: Number  # the variance that a drifting offset gains per row, in units of the noise
 

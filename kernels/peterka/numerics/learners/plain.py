@@ -77,7 +77,7 @@ def _take_usual_row(plant: PlainPlant, u: Any, y: Any, spacing: int) -> None:
 
 @predict.of(PlainOutput)
 def _predict(out: PlainOutput, plant: Plant, j: int) -> None:
-    predict_from(out.factor, out.x, out)
+    predict_from(out.factor, out.x, out, j)
 
 
 @learn.of(PlainOutput)
@@ -110,7 +110,7 @@ def _rescale(out: PlainOutput, plant: Plant, share: float) -> None:
 
 @linearise.of(PlainOutput)
 def _linearise(out: PlainOutput, plant: Plant, j: int) -> None:
-    solve_credible(out.factor, out.factor.n, caution(out), out.beta)
+    solve_credible(out.factor, out.factor.n, caution(out), out.own_lag[j], out.beta)
 
 
 @write_root.of(PlainOutput)

@@ -25,12 +25,14 @@ _NOVEL, _SIGNIFICANT = 30.0, 4.0
 
 
 @inline
-def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
+def predict_from(f: Factor, x: Any, out: FactorOutput, j: int) -> None:
     out.pred, out.leverage = eliminate(f, x)
     if out.cautious and some(out.leverage > _NOVEL):
         for k in range(lanes_in(f)):
             if in_lane(out.leverage > _NOVEL, k):
-                lane(out, k).pred = credible_prediction(lane(f, k), f.n, lane_of(out.noise, k))
+                lane(out, k).pred = credible_prediction(
+                    lane(f, k), f.n, lane_of(out.noise, k), out.own_lag[j]
+                )
     out.blind = 0.0
     if some(f.empty > 0):
         for k in range(lanes_in(f)):
@@ -38,9 +40,10 @@ def predict_from(f: Factor, x: Any, out: FactorOutput) -> None:
 
 
 @kernel
-def credible_prediction(f: Factor, size: int, noise: float) -> float:
+def credible_prediction(f: Factor, size: int, noise: float, own_lag: int) -> float:
     """From the first `size` pivots, less those whose coefficient is mere noise, taken far beyond its data.
 
+    In place of such a coefficient stands 0, but for the pivot `own_lag` 1: y stays where it has gone.
     Leaves in `f.gain` what is added to each xi for want of those, and NaN at each of them.
     """
     pred, first_dropped = 0.0, size
@@ -52,20 +55,21 @@ def credible_prediction(f: Factor, size: int, noise: float) -> float:
         # The further out, the surer a coefficient must be.
         if xi * xi * p > _NOVEL and r * r < (_SIGNIFICANT + 2 * log(xi * xi * p / _NOVEL)) * noise * p:
             f.gain[j], first_dropped = math.nan, min(first_dropped, j)
+            pred += xi if j == own_lag else 0.0
         else:
             f.gain[j], pred = added, fma(xi, r, pred)
     return pred
 
 
 @kernel
-def solve_credible(f: Factor, size: int, noise: float, theta: Any) -> None:
+def solve_credible(f: Factor, size: int, noise: float, own_lag: int, theta: Any) -> None:
     """The coefficients behind `credible_prediction`. With a noise of 0, none is left out."""
-    credible_prediction(f, size, noise)
+    credible_prediction(f, size, noise, own_lag)
     for j in range(size):
         theta[j] = f.r[j]
     for j in range(size - 1, -1, -1):
         column = f.upper + place(0, j, f.p.width)
-        known = theta[j] = 0.0 if math.isnan(f.gain[j]) else theta[j]
+        known = theta[j] = 1.0 * (j == own_lag) if math.isnan(f.gain[j]) else theta[j]
         for i in range(j):
             theta[i] = fma(-column[i * f.p.width], known, theta[i])
 
