@@ -139,3 +139,10 @@ def test_no_noise_and_too_high_an_order():
     trace = ARX().run(u, P.respond(u, 0))
     assert np.abs(trace.error[50:]).max() < 1e-10
     assert not flagged(trace, Flag.CHANGE | Flag.OUTLIER).size
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_output_that_leaves_its_rest_is_not_predicted_back(seed):
+    """White noise has taught nothing of the dynamics."""
+    y = 0.01 * noise(1010, seed) + np.r_[np.zeros(1000), 1 + np.arange(10) / 10]
+    assert np.abs(ARX(inputs=0).run(None, y).error[1006:]).max() < 0.3
