@@ -6,6 +6,8 @@ import pytest
 
 from operations import specimens
 from peterkad.footprint import unshared_bytes
+from peterkad.recipes import recipes_for
+from peterkad.settings import Settings
 
 
 @pytest.mark.parametrize(("name", "form"), specimens.CASES)
@@ -19,3 +21,8 @@ def test_a_copy_takes_what_the_allocator_says(name, form):
     finally:
         tracemalloc.stop()
     assert counted == pytest.approx(allocated, rel=0.2, abs=1000)
+
+
+def test_the_default_limit_holds_100_000_default_streams():
+    settings = Settings()
+    assert 100_000 * recipes_for(settings)["*"].prototype((1, 1)).memory < settings.limits.memory_mb << 20
