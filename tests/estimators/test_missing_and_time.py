@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from peterka import ARX, Auto, Flag
-from plants import RINGING, P, coefficient, coverage, flagged, lagged, least_squares, noise, rms
+from peterka import ARX, Auto, Flag, Fleet
+from plants import RINGING, P, coefficient, coverage, flagged, lagged, least_squares, noise, rms, signs
 
 
 def test_missing_output_drops_only_the_rows_that_need_it():
@@ -149,3 +149,45 @@ def test_auto_learns_an_output_that_is_measured_only_now_and_then(plant, every):
     assert rms(trace.error[scored]) < 1.15 * plant.noise * np.linalg.norm(spread)
     assert 0.92 < coverage(trace, scored) < 0.98
     assert auto.gain == pytest.approx(plant.gain, rel=0.05)
+
+
+@pytest.mark.parametrize("spread", [86_400, 1e9])
+def test_garbage_stamps_do_not_lock_a_stream_out(spread):
+    u, y = P.simulate(1500)
+    for seed in range(40):
+        t = 1.8e9 + np.arange(1500)
+        t[300:400] += np.random.default_rng(seed).uniform(-spread, spread, 100)
+        assert not flagged(ARX().run(u, y, t), Flag.LATE | Flag.GAP).max() > 500
+
+
+@pytest.mark.parametrize("batch", [2, 3, 6])
+def test_rows_stamped_on_arrival_a_few_per_poll(batch):
+    k, est = np.arange(1200), ARX()
+    trace = est.run(*P.simulate(1200), k // batch * batch + k % batch * 1e-3)
+    assert est.sample_time == pytest.approx(1, rel=0.1)
+    assert rms(trace.error[300:]) < 1.1 * P.noise
+
+
+def two_outputs_with_holes(seed, rows=300):
+    u = np.c_[signs(rows, seed), noise(rows, seed + 5000)]
+    y = np.c_[
+        P.respond(u[:, 0], 0.02 * noise(rows, seed)), RINGING.respond(u.sum(1), 0.02 * noise(rows, seed + 1))
+    ]
+    return u, y, np.where(np.random.default_rng(seed).random(y.shape) < 0.2, np.nan, y)
+
+
+def test_a_young_model_does_not_run_away_on_its_own_predictions():
+    fresh = ARX(inputs=2, outputs=2)
+    for seed in range(300):
+        u, y, holed = two_outputs_with_holes(seed)
+        assert np.nanmax(np.abs(fresh.copy().run(u, holed).pred)) < 25 * np.abs(y).max()
+
+
+def test_a_missing_output_does_not_spoil_the_second_look_at_another():
+    """After a spike the row is predicted again, while the first output is missing."""
+    u, y, _ = two_outputs_with_holes(0, 600)
+    y[500, 1] += 1
+    y[501, 0] = np.nan
+    assert np.isfinite(ARX(inputs=2, outputs=2).run(u, y).pred[100:]).all()
+    fleet = Fleet(2, inputs=2, outputs=2).run(np.stack([u, u], 1), np.stack([y, np.nan_to_num(y)], 1))
+    assert np.isfinite(fleet.pred[100:]).all()

@@ -104,3 +104,31 @@ def test_the_cure_keeps_what_is_known_of_an_input_at_rest(hold):
     assert rms(trace.error[-2000:]) < 1.15 * RINGING.noise
     assert np.isfinite(est.theta).all()
     assert coefficient(est, "u2[t-1]") == pytest.approx(2 * RINGING.b[0], abs=0.2)
+
+
+@MODELS
+@pytest.mark.parametrize("scale", [0, 65535])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_gross_rows_at_rest_do_not_cost_the_model(kind, plant, scale, seed):
+    u, y = plant.simulate(8000, seed, u=signs(8000, seed) * (np.arange(8000) < 2000))
+    log = np.array([u + 50, y + 300])
+    log[:, 4000:4003] = scale * np.random.default_rng(seed).random((2, 3))
+    est = kind()
+    est.run(*log)
+    assert est.gain == pytest.approx(plant.gain, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_auto_holds_its_structure_in_a_loop_that_fights_a_load(seed):
+    u, y, state, integral, load = 5 * noise(100, seed).repeat(150), np.zeros(15_000), 0.0, 0.0, 0.0
+    for k, (push, error) in enumerate(noise(2 * len(y), seed + 9).reshape(-1, 2)):
+        load = 0.999 * load + 0.01 * push
+        state = 0.9 * state + 0.2 * (u[k - 3] * (k >= 3) + load)
+        y[k] = state + 0.02 * error
+        if k >= 3000:
+            integral -= y[k] / 10
+            u[k] = integral - y[k]
+    auto = Auto()
+    auto.run(u, y)
+    assert auto.structure[0]["delay"] == 3 and "unexcited" in auto.flags
+    assert abs(auto.gain - 2) < max(0.6, 3 * auto.gain_std)

@@ -153,6 +153,7 @@ class Structure:
             cross=2 * outputs * self.doubt_size,
             unsettled=(depth + 2) * self.dynamic,
             restless=1,
+            quarantine=-math.inf,
             events=WARMUP,
             products=(outputs, outputs) if outputs > 1 else 0,
             residuals=outputs if outputs > 1 else 0,

@@ -18,16 +18,18 @@ CLOCK_FIELDS = (
     "before",  # the stamp before the last
     "gap_run",  # gaps in a row
     "stray",  # the newest stamp that was refused
-    "stray_run",  # how many refused stamps in a row have risen
+    "stray_run",  # how many refused stamps in a row have risen; negative if they began near the last
+    "batch_rows",  # since the last long silence
+    "batches",  # how many small batches in a row have come between long silences
 )
-PERIOD, GIVEN, INTERVALS, JITTER, STARTED, ORIGIN, LAST, BEFORE, GAP_RUN, STRAY, STRAY_RUN = range(
-    len(CLOCK_FIELDS)
-)
+PERIOD, GIVEN, INTERVALS, JITTER, STARTED, ORIGIN, LAST, BEFORE, GAP_RUN, STRAY, STRAY_RUN = range(11)
+BATCH_ROWS, BATCHES = range(11, len(CLOCK_FIELDS))
 
 LONG_GAP = 1e15  # the steps reported when a feed restarts: its past says nothing about its present
 _FAR = 20  # periods; reordered and resent samples stay closer than this to the newest one
 _PERSISTENT = 3  # this many odd stamps in a row are a new state of affairs
 _MEMORY = 50
+_SMALL_BATCH = 6
 
 
 def forget_stamps(clock: Any) -> None:
@@ -69,6 +71,8 @@ def _periods(clock: Any, interval: float) -> float:
     if learning and (clock[INTERVALS] == 0 or too_slow or clock[GAP_RUN] >= 2 * _PERSISTENT):
         clock[PERIOD], clock[INTERVALS], clock[JITTER], clock[GAP_RUN] = interval, 1.0, 0.0, 0.0
         return 1.0
+    if learning and _comes_in_batches(clock, interval):
+        return 1.0
     period = clock[PERIOD]
     doubt = period / clock[INTERVALS] if learning else 0.0
     if interval - period > max(0.5 * period + doubt, 3.5 * clock[JITTER]):
@@ -83,6 +87,20 @@ def _periods(clock: Any, interval: float) -> float:
 
 
 @inline
+def _comes_in_batches(clock: Any, interval: float) -> bool:
+    """Rows that are stamped on arrival, a few per poll, have the mean interval for their period."""
+    rows = clock[BATCH_ROWS] = clock[BATCH_ROWS] + 1
+    if interval < _FAR * clock[PERIOD]:
+        return False
+    clock[BATCH_ROWS], clock[BATCHES] = 0.0, clock[BATCHES] + 1 if 1 < rows <= _SMALL_BATCH else 0.0
+    if clock[BATCHES] <= _PERSISTENT:
+        return False
+    clock[PERIOD], clock[JITTER] = interval / rows, 2 * interval / rows
+    clock[INTERVALS], clock[GAP_RUN], clock[BATCHES] = _MEMORY, 0.0, 0.0
+    return True
+
+
+@inline
 def _last_was_wild(clock: Any, t: float) -> bool:
     """The last stamp leapt far ahead, and this one carries on from before the leap."""
     since = t - clock[BEFORE]
@@ -92,9 +110,12 @@ def _last_was_wild(clock: Any, t: float) -> bool:
 @inline
 def _has_restarted(clock: Any, t: float) -> bool:
     """Several stamps in a row have risen, from the feed's origin or from far in its past."""
-    if clock[STRAY_RUN] > 0 and clock[STRAY] < t < clock[LAST]:
-        clock[STRAY_RUN] += 1
+    if clock[STRAY_RUN] != 0 and clock[STRAY] < t < clock[LAST]:
+        clock[STRAY_RUN] += 1.0 if clock[STRAY_RUN] > 0 else -1.0
     else:
-        clock[STRAY_RUN] = 1.0 if t <= clock[ORIGIN] or clock[LAST] - t > _FAR * clock[PERIOD] else 0.0
+        clock[STRAY_RUN] = 1.0 if t <= clock[ORIGIN] or clock[LAST] - t > _FAR * clock[PERIOD] else -1.0
     clock[STRAY] = t
+    if clock[STRAY_RUN] < -2 * _FAR:  # more than so few periods can hold: the period is wrong
+        clock[INTERVALS] = 0.0
+        return True
     return clock[STRAY_RUN] >= _PERSISTENT

@@ -39,6 +39,7 @@ from peterka.numerics.stream.lags import LONGEST_OUTAGE
 from peterka.numerics.stream.plant import (
     Plant,
     discount,
+    is_resting,
     learn,
     predict,
     raise_flag,
@@ -148,8 +149,10 @@ def _review(out: AutoOutput, plant: AutoPlant) -> None:
         out.members.forgets[i] = where(out.holds.chunk[0] > 0, out.members.forgets[i], 1.0)
     for b in range(out.scan_banks):
         hold_idle_pivots(part(out.scans, b), True)
-    plant.revision += review_delays(out, plant.inputs if out.scan_banks else 0)
-    plant.revision += review_choice(out)
+    # At rest a loop's disturbances favour models that say little of the plant.
+    if not is_resting(out) or shown_bank(out).residuals < LEAST_ROWS:
+        plant.revision += review_delays(out, plant.inputs if out.scan_banks else 0)
+        plant.revision += review_choice(out)
     bank, idle = shown_bank(out), False
     for i in range(int(out.shown_size)):
         idle |= bank.excited[i] == 0

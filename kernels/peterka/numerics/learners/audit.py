@@ -13,13 +13,12 @@ from peterka.numerics.factor import Factor, absorb, add_row, clear, eliminate, n
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import in_lane, lane_of, log, smaller, some, where
 from peterka.numerics.stream.changes import EVIDENT
-from peterka.numerics.stream.plant import Output, Plant, channel_of
+from peterka.numerics.stream.plant import Output, Plant, channel_of, is_resting
 
 _STRIDE = 17  # a prime, so that inputs which move at round times are seen at every phase
 _ROUTINE = 2048  # rows between audits, while the errors look white
 _TRIAL_ROWS, _MOST_ROWS = 16, 250  # beyond one per parameter
 _WORTHWHILE, _SLACK = 0.15, 8.0  # evidence per row, and how far it may fall behind that
-_PROOF = 4
 _ALL_LAGS = -1
 _FAR = 4.0  # a ratio of variances
 _SIGNIFICANT = 20.0  # a squared t value
@@ -48,8 +47,7 @@ def audit(out: Audited, plant: Plant, x: Any, y: Any, weight: Any, square: Any) 
     """Offer a row just learned, and its squared error. Returns a bit for each lane that is beaten."""
     asked = (out.audit_rows + out.tried + out.correlated > 0) | (out.next_audit <= plant.row)
     # What a model has learned from large moves, and predicted well, is not given up for small ones.
-    open_to_doubt = (out.lively > 0) | (out.proven < _PROOF)
-    taken = asked & open_to_doubt & (weight > 0) & (out.counts > 0) & (out.fresh_factor.n > 0)
+    taken = asked & ~is_resting(out) & (weight > 0) & (out.counts > 0) & (out.fresh_factor.n > 0)
     if not some(taken):
         return 0
     return _take(out, plant, x, where(taken, y, 0.0), where(taken, weight, 0.0), where(taken, square, 0.0))

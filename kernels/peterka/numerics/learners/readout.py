@@ -16,7 +16,7 @@ from peterka.numerics.factor import (
     place,
 )
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import LANES, fma, in_lane, lane_of, larger, log, some, sqrt
+from peterka.numerics.lanes import LANES, fma, in_lane, lane_of, larger, log, some, sqrt, where
 from peterka.numerics.learners.memory import FactorOutput
 from peterka.numerics.stream.estimates import COVARIANCE, THETA, finite
 
@@ -33,6 +33,9 @@ def predict_from(f: Factor, x: Any, out: FactorOutput, j: int) -> None:
                 lane(out, k).pred = credible_prediction(
                     lane(f, k), f.n, lane_of(out.noise, k), out.own_lag[j]
                 )
+    for i in range(f.n if lanes_in(f) > 1 and some(~(out.leverage < math.inf)) else 0):
+        # A lane that has overflowed is updated beside the others, with a weight of 0.
+        f.xi[i] = where(out.leverage < math.inf, f.xi[i], 0.0)
     out.blind = 0.0
     if some(f.empty > 0):
         for k in range(lanes_in(f)):

@@ -34,6 +34,8 @@ def is_valid(plant: Plant, channel: int, value: float) -> bool:
 def accept(plant: Plant, channel: int, value: float) -> None:
     if plant.low[channel] > plant.high[channel]:
         _first_sight(plant, channel, value)
+    elif plant.quarantine > 0:
+        return
     elif channel < plant.outputs and spans_outside(plant, channel, value) > 1:
         part(plant.output, channel).proven = 0.0
     plant.low[channel] = min(plant.low[channel], value)

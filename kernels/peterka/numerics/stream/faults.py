@@ -28,6 +28,7 @@ from peterka.numerics.stream.plant import (
     GATE,
     HELD,
     IMPUTED,
+    JUMP,
     Output,
     Plant,
     is_warm,
@@ -37,11 +38,11 @@ from peterka.numerics.stream.plant import (
     shown_prediction,
     slot,
 )
+from peterka.numerics.stream.quarantine import mind_quarantine
 
 CEILING = 16.0
 _WILD = 100.0  # spans of the output's range
 _PLAUSIBLE = 3.0
-_JUMP = 30.0**2
 _MILD, _MILD_WHEN_IDLE = 7.0**2, 12.0**2
 _ALARM_FADE = 0.9
 _BELIEVED, _CHANGED = 2.5, 2.6  # three outliers in a row, none of them found to be a spike, make 2.71
@@ -57,6 +58,8 @@ def examine(plant: Plant, weight: float) -> None:
     for j in range(plant.outputs):
         if not is_valid(plant, j, part(plant.output, j).y):
             part(plant.output, j).y = part(plant.output, j).measured = math.nan
+    if plant.guarded and plant.dynamic:
+        mind_quarantine(plant)
     if plant.guarded and _revise_lags(plant):
         predict_outputs(plant)
     for j in range(plant.outputs):
@@ -119,7 +122,7 @@ def _reconsider(plant: Plant) -> bool:
             continue
         out.trust = _ALARM_FADE * out.trust + (1.0 if real else -1.0)
         if real:
-            far = (out.suspect - out.expected) ** 2 > _JUMP * out.noise
+            far = (out.suspect - out.expected) ** 2 > JUMP * out.noise
             jumped = far and spans_outside(plant, j, out.suspect) > 1
             accept(plant, j, out.suspect)
             plant.marks[slot(plant, 1, j)] = 0.0
@@ -137,9 +140,10 @@ def _reconsider(plant: Plant) -> bool:
 def _take_jump(plant: Plant, j: int, lag: int, size: float) -> None:
     """y has moved to a new level. Rows that straddle the jump are not learned, and the constant takes it."""
     out = part(plant.output, j)
-    declare_change(plant, out, True)
     mark(plant, lag, j, HELD)
-    out.release = min(10 * size * size / out.noise, 1e50) if out.noise > 0 else 1e50
+    if plant.quarantine <= 0:
+        declare_change(plant, out, True)
+        out.release = min(10 * size * size / out.noise, 1e50) if out.noise > 0 else 1e50
 
 
 @kernel
@@ -205,7 +209,7 @@ def _judge(plant: Plant, j: int, weight: float) -> None:
             out.weight, out.counts = out.weight * telling, 0.0
             out.wanting = min(out.wanting, PATIENT_ROWS + 1)
         elif outlying:
-            out.rejected += square > _JUMP and out.weight > 0
+            out.rejected += square > JUMP and out.weight > 0
             _take_outlier(plant, j, square)
         else:
             accept(plant, j, out.y)
@@ -309,11 +313,11 @@ def _take_outlier(plant: Plant, j: int, square: float) -> None:
     believed = _is_believed(plant, j, square, beyond)
     if not believed and spans_outside(plant, j, out.pred) <= max(beyond, _PLAUSIBLE):
         _impute(plant, j)
-    elif square > _JUMP:
+    elif square > JUMP and full > 0:
         out.proven = 0.0
     # One that follows another which it has borne out is the plant's, and counts in full.
     out.weight = full * min(
-        1.0, (_JUMP if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else GATE) / square
+        1.0, (JUMP if believed and out.outlier_run > 1 and beyond <= _PLAUSIBLE else GATE) / square
     )
     if out.alarm > _CHANGED and full > 0 and out.sound == plant.terms:
         declare_change(plant, out, True)

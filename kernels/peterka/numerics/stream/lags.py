@@ -5,13 +5,14 @@ import math
 from peterka.numerics.blocks import lane, lanes_in, part
 from peterka.numerics.cells import gather
 from peterka.numerics.jit import inline, kernel
-from peterka.numerics.lanes import fma, in_lane, smaller, some
+from peterka.numerics.lanes import fma, in_lane, smaller, some, where
 from peterka.numerics.stream.plant import (
     ABSENT,
     GATE,
     IMPUTED,
     Output,
     Plant,
+    is_warm,
     linearise,
     predict,
     relies_on,
@@ -34,7 +35,7 @@ def predict_in_line(plant: Plant, j: int) -> None:
     source, i = plant.source + j * plant.stride, 0
     while i < out.span:
         values = gather(plant.ring, plant.head, source + i, plant.mask)
-        out.x.chunk[i] = fma(values, plant.is_lag.chunk[i], plant.is_constant.chunk[i])
+        out.x.chunk[i] = where(plant.is_lag.chunk[i] > 0, values, plant.is_constant.chunk[i])
         i += out.x.width
     predict(out, plant, j)
     out.sound = plant.terms
@@ -65,6 +66,10 @@ def _qualify(plant: Plant, j: int) -> None:
         out.variance = smaller(HUGE, out.variance + _lag_variance(plant, out, j))
     if out.surprise > GATE:
         out.pred = out.last  # it has stood still against the model for a while
+    reach = 10 * (plant.high[j] - plant.low[j])
+    if plant.guarded and plant.dynamic and plant.unsettled > 0 and reach > 0 and not is_warm(plant, out):
+        # A young model that is fed its own predictions can run away.
+        out.pred = min(max(out.pred, plant.low[j] - reach), plant.high[j] + reach)
     carries_on = plant.guarded and plant.dynamic and out.dof >= 1
     if worst == ABSENT or (worst > 0 and not plant.dynamic) or (out.blind > 0 and not carries_on):
         out.pred = out.variance = math.nan

@@ -32,6 +32,8 @@ HELD = 2.0  # the value before it, or a stuck sensor's
 ABSENT = 3.0  # from before the channel was first seen
 
 GATE = 25.0  # squared deviations; a normal error passes it once in two million rows
+JUMP = 30.0**2  # squared deviations of an error that is gross
+PROOF = 4  # reviews that must have found large moves well predicted
 WARM = 10  # errors that must be seen before the noise level is trusted
 
 
@@ -155,6 +157,7 @@ class Plant(Block):
     cross: Scratch
     unsettled: Number  # rows until every mark has left the ring
     restless: Number  # positive if the next row needs a closer look, whatever it holds
+    quarantine: Number  # rows for which nothing is learned; below 0, rows since then
     still: Number  # rows since an input moved
     events: Number  # flags of the row in hand
     standing: Number  # flags that hold from one review to the next
@@ -202,6 +205,12 @@ def channel_of(plant: Plant, term: int) -> int:
 @inline
 def is_warm(plant: Plant, out: Output) -> Any:
     return out.rows + plant.prior_count >= WARM
+
+
+@inline
+def is_resting(out: Output) -> Any:
+    """Whether y moves far less than the model has been seen to predict well."""
+    return (out.lively == 0) & (out.proven >= PROOF)
 
 
 @inline
