@@ -16,6 +16,8 @@ class SavedFields:
     def __init__(self, plan: Plan) -> None:
         self._lanes, self._mask = plan.lanes, plan.given["mask"]
         self._head = plan.places("head")
+        ends = zip((np.maximum, np.minimum), ("low", "high"), plan.given["valid"].T, strict=True)
+        self._seen = [(bound, plan.places(end), at) for bound, end, at in ends if np.isfinite(at).any()]
         self._by_lane: dict[tuple[str, ...], np.ndarray] = {}
         self._first = plan.slab()[0]
         self._where: dict[str, tuple[slice, tuple[int, ...]]] = {}
@@ -60,6 +62,8 @@ class SavedFields:
             raise ValueError(f"the state is damaged: one of {', '.join(self._limited)} is out of range")
         slab[:] = self._first
         slab[..., self._places] = flat
+        for bound, places, valid in self._seen:  # a kernel takes all within the range it has seen as valid
+            slab[..., places] = bound(slab[..., places], valid)
         slab.view(np.int64)[..., self._count_places] = np.fmin(
             np.fmax(flat.take(self._counts, -1), 0), 2.0**62
         )
