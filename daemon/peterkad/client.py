@@ -1,5 +1,6 @@
 """A daemon, or all its shards, behind the verbs of the Python estimators."""
 
+import math
 import os
 import time
 import weakref
@@ -13,7 +14,7 @@ import numpy as np
 from peterka import checks
 from peterkad import wire
 from peterkad.keys import Credentials, KeySource
-from peterkad.links import Links, Publisher, Requester, Subscription
+from peterkad.links import Links, Publisher, Refused, Requester, Subscription
 
 Endpoints = str | Sequence[str]
 Reply = dict[str, Any]
@@ -22,10 +23,6 @@ _KINDS = ("estimate", "event", "status", "sample")
 _SAFE_TO_REPEAT = {"step", "get", "forecast", "advise", "model", "freeze", "thaw", "list", "status"}
 _SLOW = {"reload", "checkpoint"}  # waited for with patience, once the daemon is known to be there
 _BLOCK_ROWS, _BLOCK_BYTES = 1000, 1 << 19
-
-
-class Refused(ValueError):
-    """The daemon answered a request with an error, and changed nothing."""
 
 
 class Client:
@@ -74,7 +71,8 @@ class Client:
     def flush(self, stream: str | None = None) -> str | None:
         """Wait until the daemon has taken all that was published.
 
-        Returns why it last refused a message of `stream`, if it has since the previous flush of that stream.
+        Returns why it last refused a message of `stream`, if it has since the previous flush of that stream,
+        or which shard owns the stream, if another does.
         """
         if stream is not None:
             return self._publisher(stream).flush(stream)
@@ -88,7 +86,10 @@ class Client:
             raise ValueError(f"kinds takes {', '.join(_KINDS)}, not {kinds!r}")
         endpoints = self._estimates if stream is None else [_owner(self._estimates, stream)]
         topics = [wire.topic(kind, None if kind == "status" else stream) for kind in kinds]
-        return Subscription(self._links, endpoints, topics, self.timeout)
+        subscription = Subscription(self._links, endpoints, topics, self.timeout)
+        if stream is not None:
+            subscription.check_owner(stream, endpoints[0])
+        return subscription
 
     # Requests.
 
@@ -98,12 +99,14 @@ class Client:
 
     def observe(self, stream: str, y: Any, t: Any = None, **more: Any) -> Reply:
         self._observed[stream] = time.time() if t is None else t
-        return self.request("step", stream, **_sample(None, y, self._observed[stream], more) | {"y": y})
+        return self.request(
+            "step", stream, **_sample(None, y, self._observed[stream], more) | {"y": _flat("y", y)}
+        )
 
     def apply(self, stream: str, u: Any, t: Any = None, **more: Any) -> Reply:
         """By default `t` is that of the last `observe`."""
         stamp = self._observed.get(stream) if t is None else t
-        reply = self.request("step", stream, **_sample(u, None, stamp, more) | {"u": u})
+        reply = self.request("step", stream, **_sample(u, None, stamp, more) | {"u": _flat("u", u)})
         self._observed.pop(stream, None)
         return reply
 
@@ -122,7 +125,7 @@ class Client:
 
     def forecast(self, stream: str, U: Any) -> Reply:
         """`U` has a row of planned inputs per step, or is a count of steps with the inputs held."""
-        return self.request("forecast", stream, u=U)
+        return self.request("forecast", stream, u=_flat("plan", U))
 
     def advise(self, stream: str, setpoint: Any, steps: int | None = None, **wishes: Any) -> Reply:
         """The inputs that the control law would apply; `wishes` are the keywords of `ARX.advise`."""
@@ -231,7 +234,22 @@ def _check_keys(keys: Mapping[str, Any]) -> None:
 def _sample(u: Any, y: Any, t: Any, more: Mapping[str, Any]) -> dict[str, Any]:
     _check_keys(more)
     parts = {"t": time.time() if t is None else t, "u": u, "y": y, **more}
-    return {key: value for key, value in parts.items() if value is not None}
+    return {
+        key: value if type(value) is float else _flat(key, value)
+        for key, value in parts.items()
+        if value is not None
+    }
+
+
+def _flat(key: str, values: Any) -> Any:
+    """On the wire a fleet's [member][channel] is one row, as in a block. A plan has a row per step."""
+    axes, first, steps = 0, values, key == "plan"
+    while axes < 3 and isinstance(first, list | tuple) and first:
+        axes, first = axes + 1, first[0]
+    if axes + getattr(first, "ndim", 0) != 2 + steps or hasattr(values, "columns"):
+        return values
+    table = checks.floats(key, values)
+    return table.reshape(*table.shape[:steps], math.prod(table.shape[steps:]))
 
 
 def _blocks(parts: Mapping[str, Any], t: Any) -> list[dict[str, bytes]]:

@@ -110,11 +110,8 @@ class Engine:
 
     def recipe(self, name: str) -> Recipe:
         """What governs a stream that this daemon may serve."""
-        index, shards = self.shard
-        if (owner := wire.shard_of(wire.checked_name(name), shards)) != index:
-            raise ValueError(
-                f"the stream {name} belongs to shard {owner}/{shards}, and this is {index}/{shards}"
-            )
+        if elsewhere := wire.wrong_shard(wire.checked_name(name), *self.shard):
+            raise ValueError(elsewhere)
         if (pattern := self.settings.pattern(name)) is None:
             raise ValueError(f"unknown stream {name}: no [streams] table of the config matches it")
         return self.recipes[pattern]
@@ -192,7 +189,9 @@ class Engine:
             if len(frames) != 2:
                 raise ValueError(f"a message has two frames, the stream's name and a map, not {len(frames)}")
             if frames[0].startswith(wire.RECEIPT_PREFIX) and len(topic) <= 64:
-                refusal = self.events.refusals.pop(payload.decode("latin-1"), "")
+                asked = payload.decode("latin-1")
+                elsewhere = wire.is_name(asked) and wire.wrong_shard(asked, *self.shard)
+                refusal = elsewhere or self.events.refusals.pop(asked, "")
                 self.receipts.append(frames[0] + refusal[:200].encode())
                 self.messages -= 1
                 return

@@ -56,11 +56,13 @@ class Intakes:
         for intake in added if self._subscribed else ():
             intake.socket.subscribe(b"")
 
-    def subscribe(self) -> None:
+    def subscribe(self, shard: tuple[int, int]) -> None:
         """Publishers see this, so it is their sign that the daemon is ready."""
         self._subscribed = True
         for intake in self.all:
             intake.socket.subscribe(b"")
+        if shard[1] > 1:
+            self.all[0].socket.subscribe(wire.SHARD_PREFIX + b"%d/%d" % shard)
         self.all[0].socket.subscribe(wire.RECEIPT_PREFIX)
 
     def mend(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -14,7 +15,12 @@ from peterkad.keys import Credentials
 from peterkad.mending import LinkWatch, connect_again
 
 _POLLIN, _POLLOUT = int(zmq.POLLIN), int(zmq.POLLOUT)  # flags of an enum are slow
-_MEND_SECONDS = 1.0
+_MEND_SECONDS, _GREETING_SECONDS = 1.0, 0.1
+_SHARD = re.compile(wire.SHARD_PREFIX + rb"(\d+)/([1-9]\d*)")
+
+
+class Refused(ValueError):
+    """The daemon answered a request with an error, or does not own the stream. Nothing has changed."""
 
 
 class Links:
@@ -48,6 +54,11 @@ def _milliseconds_until(end: float) -> int:
     return max(0, math.ceil(1000 * (end - time.monotonic())))
 
 
+def _check_owner(stream: str, shard: Sequence[int], endpoint: str) -> None:
+    if elsewhere := wire.wrong_shard(stream, *shard):
+        raise Refused(f"{endpoint}: {elsewhere}; give the endpoints of all the shards, in their order")
+
+
 def _has(socket: zmq.Socket, event: int) -> bool:
     events: Any = socket.getsockopt(zmq.EVENTS)
     return bool(events & event)
@@ -62,6 +73,7 @@ class Publisher:
         self._socket = links.socket(zmq.XPUB, endpoint, **options)
         self._hint = links.hint
         self._topics: set[bytes] = set()
+        self._shard: list[int] = []  # I and N, if the daemon is one of several
         self._receipt = b""
         self._refusal: str | None = None
         self._broken = self.unconfirmed = False
@@ -70,6 +82,8 @@ class Publisher:
         end = time.monotonic() + self._patience
         while True:
             self._await_subscriber()
+            if self._shard and not topic.startswith(wire.RECEIPT_PREFIX):
+                _check_owner(topic.decode(), self._shard, self._endpoint)
             try:
                 self._socket.send(topic, zmq.SNDMORE)
                 self._socket.send(payload)
@@ -84,8 +98,7 @@ class Publisher:
         self._refusal, self._receipt = None, wire.RECEIPT_PREFIX + os.urandom(8).hex().encode()
         try:
             self._await_subscriber()
-            if wire.RECEIPT_PREFIX not in self._topics:
-                self._read_notices(100)
+            self._await_greeting()
             if wire.RECEIPT_PREFIX in self._topics:  # else the subscriber is no daemon, and gives no receipts
                 self._await_receipt(stream)
         finally:
@@ -106,13 +119,23 @@ class Publisher:
                 self._read_notices(_milliseconds_until(again))
 
     def _await_subscriber(self) -> None:
+        linked = bool(self._topics)
         self._read_notices(0)
         end = time.monotonic() + self._timeout
         while not self._topics:
+            linked = False
             if not self._read_notices(_milliseconds_until(end)):
                 self.unconfirmed = False
                 connect_again(self._socket, self._endpoint)
                 raise TimeoutError(f"no daemon takes samples at {self._endpoint}{self._hint}")
+        if not linked:
+            self._await_greeting()
+
+    def _await_greeting(self) -> None:
+        """A daemon's subscriptions come together, and the one to receipts is the last."""
+        end = time.monotonic() + _GREETING_SECONDS
+        while wire.RECEIPT_PREFIX not in self._topics and self._read_notices(_milliseconds_until(end)):
+            pass
 
     def _read_notices(self, milliseconds: int) -> bool:
         """Whether any came. While a receipt is awaited, a link that broke under samples is an error."""
@@ -120,7 +143,9 @@ class Publisher:
         while came and _has(self._socket, _POLLIN):
             notice = self._socket.recv()
             begins, topic = notice[:1] == b"\1", notice[1:]
-            if topic == wire.RECEIPT_PREFIX or not topic.startswith(wire.RECEIPT_PREFIX):
+            if shard := _SHARD.fullmatch(topic):
+                self._shard = [*map(int, shard.groups())] if begins else []
+            elif topic == wire.RECEIPT_PREFIX or not topic.startswith(wire.RECEIPT_PREFIX):
                 (self._topics.add if begins else self._topics.discard)(topic)
                 self._broken = self._broken or (self.unconfirmed and not self._topics)
             elif self._receipt and topic.startswith(self._receipt):
@@ -193,6 +218,15 @@ class Subscription:
         if len(waiting) == len(endpoints):
             self.close()
             raise TimeoutError(f"no daemon publishes at {', '.join(endpoints)}{links.hint}")
+
+    def check_owner(self, stream: str, endpoint: str) -> None:
+        """For a new subscription to one endpoint, whose status tells which shard that is."""
+        status = next(frames[1] for frames in self._early if frames[0] == wire.STATUS_TOPIC)
+        try:
+            _check_owner(stream, msgpack.unpackb(status).get("shard", (0, 1)), endpoint)
+        except Refused:
+            self.close()
+            raise
 
     def receive_with_topic(self, timeout: float | None = None) -> tuple[str, dict[str, Any]] | None:
         """The next message, or None after `timeout` seconds."""

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -15,18 +15,16 @@ import peterka
 from peterka.checks import Channels
 from peterka.models import model_class, model_name
 from peterka.models.base import Estimator
+from peterkad.changes import are_own_names, structural_changes
 from peterkad.errors import UserError
 from peterkad.footprint import unshared_bytes
-from peterkad.settings import Limits, Settings, StreamSettings, WarmStart, table_name
+from peterkad.settings import DEFAULT_MODEL, Limits, Settings, StreamSettings, WarmStart, table_name
 
 Size = int | tuple[str, ...]
 Sizes = tuple[Size, Size]  # inputs, outputs
 
 # What a user's function can raise without stopping the daemon.
 FAULTS = (Exception, SystemExit)
-
-# Arguments that say how to go on learning, so that what was learned still holds when they change.
-TUNING = frozenset({"forgetting", "drift", "valid", "bounds", "safeguards", "Q", "R"})
 
 _FUNCTION = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 _STREAM_OVERHEAD = 1500  # bytes of a stream beside its estimator
@@ -53,6 +51,8 @@ class Recipe:
         code = getattr(self.model, "code_arguments", ())
         self._arguments = {k: self._resolved(k, v) if k in code else v for k, v in settings.arguments.items()}
         self._warm: Estimator | None = None
+        self._warm_arguments: dict[str, Any] = {}  # what a warm start gives where the table is silent
+        self._fitting: dict[Sizes, Mapping[str, Any]] = {}  # earlier arguments that `resume` has accepted
         self._outcome = lru_cache(maxsize=32)(self._attempt)
         start = settings.warm_start
         if start and start.model:
@@ -68,7 +68,7 @@ class Recipe:
         if self._warm is not None:
             return self._warm.copy()
         try:
-            return self.model(**self.model.sized(self._arguments, *sizes))
+            return self.model(**self._completed(self._arguments, sizes))
         except ValueError:
             raise
         except FAULTS as error:
@@ -98,15 +98,39 @@ class Recipe:
         self, model: str, arguments: Mapping[str, Any], sizes: Sizes, state: Mapping[str, Any]
     ) -> Estimator:
         """An estimator that carries on from what was learned under an earlier config, if that still holds."""
-        if model != self.settings.model:
-            raise ValueError(f"the model was {model} and is now {self.settings.model}")
-        if arguments != self.settings.arguments:
-            old, new = ({**_defaults(self.model), **each} for each in (arguments, self.settings.arguments))
-            if changed := [key for key in {*old, *new} - TUNING if _differ(old.get(key), new.get(key))]:
-                raise ValueError(f"the config has changed {', '.join(sorted(changed))}")
-        estimator = self.prototype(sizes).estimator.copy()
+        start = self.settings.warm_start
+        same = (DEFAULT_MODEL, model_name(self.model)) if start and start.model else (self.settings.model,)
+        if model not in same:
+            raise ValueError(f"the model was {model} and is now {model_name(self.model)}")
+        built = self.prototype(sizes).estimator
+        if arguments not in (self.settings.arguments, self._fitting.get(sizes)):
+            old, new = (self._completed(each, sizes) for each in (arguments, self.settings.arguments))
+            if changed := structural_changes(old, new, built):
+                raise ValueError(f"the config has changed {', '.join(changed)}")
+            self._fitting[sizes] = arguments
+        estimator = built.copy()
         estimator.set_state(state)
         return estimator
+
+    def left_to_first_row(self, sizes: Sizes, others: Sizes) -> list[str]:
+        """The arguments that would be different after a first row of other sizes."""
+        if self._warm is not None:
+            return []
+        own, other = (self.model.sized(self._arguments, *each) for each in (sizes, others))
+        return sorted(
+            key for key in {*own, *other} - self._arguments.keys() if own.get(key) != other.get(key)
+        )
+
+    def _completed(self, arguments: Mapping[str, Any], sizes: Sizes) -> dict[str, Any]:
+        """With what the table leaves to a warm start or a first row. That row may name counted channels."""
+        if self._warm is not None:
+            return {**self._warm_arguments, **arguments}
+        full = self.model.sized(arguments, *sizes)
+        for key, names in zip(("inputs", "outputs"), sizes, strict=True):
+            counted = isinstance(names, tuple) and type(full.get(key)) is int and full[key] == len(names)
+            if counted and "members" not in full and are_own_names(key, names):  # type: ignore[arg-type]
+                full[key] = names
+        return full
 
     def _attempt(self, sizes: Sizes) -> Prototype | str:
         limits, (inputs, outputs) = self._limits, (n if isinstance(n, int) else len(n) for n in sizes)
@@ -167,6 +191,7 @@ class Recipe:
         if self.settings.model_given and model_name(self.model) != self.settings.model:
             raise ValueError(f"warm_start: {path} holds the model {model_name(self.model)}")
         self._check_keys()
+        self._warm_arguments = saved.arguments
         estimator = self.model(**saved.arguments | self._arguments)
         if (estimator.names, estimator.outputs) != (saved.names, saved.outputs):
             raise ValueError(f"warm_start: {path} has other parameters than this table: {saved.names}")
@@ -184,25 +209,14 @@ class Recipe:
             with open_log(Path(self.settings.folder, start.log or ""), options) as log:
                 for block, *_ in joined(log.blocks()):
                     if estimator is None:
-                        estimator = self.build((block.u.shape[1], block.y.shape[1]))
+                        sizes = block.u.shape[1], block.y.shape[1]
+                        estimator, self._warm_arguments = self.build(sizes), self.model.sized({}, *sizes)
                     block.run(estimator)
         except UserError as error:
             raise ValueError(f"warm_start: {error}") from None
         if estimator is None:
             raise ValueError(f"warm_start: {start.log} has no rows")
         return estimator
-
-
-@cache
-def _defaults(model: type[Estimator]) -> dict[str, Any]:
-    """What an argument is when a table leaves it out. Sizes then come from the first row instead."""
-    sized = model.sized({}, 1, 1)
-    parameters = inspect.signature(model).parameters
-    return {key: each.default for key, each in parameters.items() if key not in sized}
-
-
-def _differ(old: Any, new: Any) -> bool:
-    return old != new and repr(old) != repr(new)  # a NaN does not equal itself
 
 
 def _hashable(channels: Channels) -> Size:

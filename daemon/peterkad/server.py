@@ -75,7 +75,7 @@ class Server:
             self._wakeups.catch_signals(cleanup)
             scheduling.favour_loop(self.settings.daemon.cpus)
             gc.freeze()
-            self._intakes.subscribe()
+            self._intakes.subscribe(self.engine.shard)
             self._pump.stir()
             log.info("ready: %s", ", ".join(f"{role} {where}" for role, where in self.endpoints.items()))
             self._loop()

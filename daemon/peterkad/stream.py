@@ -1,6 +1,7 @@
 """One stream: its estimator, and how its estimates are written."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -62,20 +63,26 @@ class Stream:
             self._check_parts(sample, UNSET)
             u, y = _part(u, self.estimator.inputs), _part(y, self.estimator.outputs)
         learn = sample.learn
-        return self.estimator.take(u, y, float(sample.t), sample.weight, learn is None or bool(learn))
+        try:
+            return self.estimator.take(u, y, float(sample.t), sample.weight, learn is None or bool(learn))
+        except ValueError as error:
+            raise self._explained(error, sample) from None
 
     def run(self, message: Message) -> tuple[np.ndarray, dict[str, Any]]:
         """Learn from a block. Returns each row's flags, and the trace as the wire carries it."""
         block, estimator = message.content, self.estimator
         self._check_parts(block, None)
         rows = len(block.y if block.t is None else block.t)
-        trace = estimator.run(
-            whole_rows(block.x if self._takes_x else block.u, rows, len(estimator.inputs)),
-            whole_rows(block.y, rows, len(estimator.outputs)),
-            block.t,
-            block.weight,
-            True if block.learn is None else block.learn,
-        )
+        try:
+            trace = estimator.run(
+                whole_rows(block.x if self._takes_x else block.u, rows, len(estimator.inputs)),
+                whole_rows(block.y, rows, len(estimator.outputs)),
+                block.t,
+                block.weight,
+                True if block.learn is None else block.learn,
+            )
+        except ValueError as error:
+            raise self._explained(error, block) from None
         if block.t is None:
             period = self.recipe.settings.arguments.get("sample_time", 1.0)
             self.counted_rows += rows
@@ -145,6 +152,23 @@ class Stream:
         self._template = template_for(self.estimator.layout(self._covariance), binary)
         steady = {"stream": self.name, "epoch": self.epoch, **plain(self._extras or {})}
         self._head = self._template.head(wire.topic("estimate", self.name), steady)
+
+    def _explained(self, error: ValueError, content: Sample | Block) -> ValueError:
+        """Say so if a message is refused for channels that only the stream's first row has ruled out."""
+        estimator, keys = self.estimator, []
+        counts: Sizes = len(estimator.inputs), len(estimator.outputs)
+        sides = (estimator.input_key, estimator.inputs), ("y", estimator.outputs)
+        for side, (part, channels) in enumerate(sides):
+            seen = channels_of(getattr(content, part), isinstance(content, Block))
+            if seen is not None and not (isinstance(seen, tuple) and set(seen) <= set(channels)):
+                with suppress(ValueError):
+                    keys += self.recipe.left_to_first_row(
+                        counts, (counts[0], seen) if side else (seen, counts[1])
+                    )
+        if not keys:
+            return error
+        remedy = f"`drop` it, or set {' and '.join(f'`{key}`' for key in dict.fromkeys(keys))} in the config"
+        return ValueError(f"the stream was sized by its first sample ({remedy}): {error}")
 
     def _check_parts(self, content: Any, absent: Any) -> None:
         own, other = "xu" if self._takes_x else "ux"

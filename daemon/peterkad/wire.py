@@ -12,6 +12,7 @@ CONTROL = "tcp://127.0.0.1:5712"
 
 STATUS_TOPIC = b"status/"
 RECEIPT_PREFIX = b"receipt/"
+SHARD_PREFIX = b"owns/"  # then I/N. It sorts before RECEIPT_PREFIX, so a publisher hears of it first.
 SAMPLE_PREFIX = b"sample/"
 
 NAME_RULE = "a stream's name is 1 to 128 letters, digits, '_', '.', ':' or '-'"
@@ -35,3 +36,10 @@ def topic(kind: str, stream: str | None = None) -> bytes:
 
 def shard_of(name: str, shards: int) -> int:
     return crc32(name.encode()) % shards
+
+
+def wrong_shard(name: str, index: int, shards: int) -> str | None:
+    """Why this shard does not serve the stream, if it does not."""
+    if (owner := shard_of(name, shards)) == index:
+        return None
+    return f"the stream {name} belongs to shard {owner}/{shards}, and this is {index}/{shards}"

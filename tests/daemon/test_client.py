@@ -172,6 +172,46 @@ def test_three_shards_equal_one_daemon_and_fail_alone(daemon, tmp_path, plant):
         assert client.step(owned[1][0], 1, 0, t=100)["seq"] == 2
 
 
+def test_the_wrong_shard_names_the_owner(tmp_path):
+    (tmp_path / "log.csv").write_text("t,u,y\n0,1,2\n1,2,3\n")
+    own, foreign = (next(name for name in "abcdefgh" if crc32(name.encode()) % 2 == k) for k in (0, 1))
+    owner = f"the stream {foreign} belongs to shard 1/2, and this is 0/2"
+    with Daemon(tmp_path, ARX, "--shard", "0/2") as shard:
+        done = command("feed", tmp_path / "log.csv", "--stream", foreign, "--samples", shard.samples)
+        assert done.returncode == 2 and owner in done.stderr and "were taken" not in done.stderr
+        for count in (1, 2):  # its endpoint alone, and in the other shard's place too
+            with Client(*([getattr(shard, role)] * count for role in ROLES), timeout=PATIENCE) as client:
+                assert client.flush(foreign) == owner
+                with pytest.raises(Refused, match=owner):
+                    client.publish(foreign, 1, 1, t=0)
+                with pytest.raises(Refused, match=owner):
+                    client.publish_block(foreign, [1], [1], [0])
+                with pytest.raises(Refused, match=owner):
+                    client.subscribe(foreign)
+                client.publish(own, 1, 1, t=count)
+                assert client.flush(own) is None
+        counters = shard.ask(op="status")["counters"]
+        assert (counters["rows"], counters["refused"]) == (2, 0)
+
+
+def test_a_fleet_takes_arrays_by_member_and_channel(tmp_path):
+    U, Y = np.random.default_rng(0).normal(size=(2, 43, 3, 2))
+    reference = peterka.Fleet(3, inputs=2, outputs=2)
+    reference.run(U[:40], Y[:40], t=np.arange(40))
+    config = '[streams.f]\nmodel = "fleet"\ninputs = 2\noutputs = 2'
+    with Daemon(tmp_path, config) as daemon, daemon.client() as client:
+        for t in range(0, 40, 4):
+            client.step("f", U[t], Y[t], t)
+            client.publish("f", U[t + 1].tolist(), list(Y[t + 1]), t + 1)
+            assert client.flush("f") is None
+            client.observe("f", Y[t + 2], t + 2)
+            client.apply("f", U[t + 2])
+            reply = client.step("f", np.asfortranarray(U[t + 3]), Y[t + 3], t + 3, plan=U[40:])
+        assert_array_equal(reply["pred"], reference.pred.ravel())
+        for ahead in (reply["plan"], client.forecast("f", U[40:])):
+            assert_array_equal(ahead["pred"], reference.forecast(U[40:]).pred.reshape(3, -1))
+
+
 def test_ctl(daemon, tmp_path):
     done = command(
         "ctl", "step", "binary.ctl", "--t", 0, "--u", "[1, 2]", "--y", 1, "--control", daemon.control
