@@ -148,7 +148,10 @@ def _follow_collapse(plant: Plant, j: int) -> None:
     out.noise, out.noise_sum, out.noise_count, plant.code[j] = level, level, 1.0, math.nan
     out.dof = 1.0 + plant.prior_dof
     out.quantum = min(out.quantum, out.calm_high - out.calm_low)
-    plant.low[j], plant.high[j] = out.calm_low, out.calm_high
+    plant.low[j], plant.high[j] = (
+        max(out.calm_low, plant.valid[2 * j]),
+        min(out.calm_high, plant.valid[2 * j + 1]),
+    )
     _forget_errors(plant, j)
 
 
