@@ -16,7 +16,7 @@ from river import linear_model
 from statsmodels.regression.recursive_ls import RecursiveLS
 
 from peterka import ARMAX, ARX, Fleet, Regression
-from plants import RINGING, lagged
+from plants import RINGING, lagged, noise, signs
 
 ROWS = 20_000
 U, Y = RINGING.simulate(ROWS, seed=7)
@@ -114,10 +114,16 @@ def eigen(tmp_path_factory):
     return run
 
 
+def endless(rows, seed):
+    """A log whose end leads into its start, so that one round after another is a plant that runs on."""
+    u, e = signs(rows, seed), RINGING.noise * noise(rows, seed)
+    return u, RINGING.respond(np.tile(u, 2), np.tile(e, 2))[rows:]
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_fleet(race, eigen, threads):
     rows, members = 1000, 1024
-    u, y = np.ascontiguousarray(np.transpose([RINGING.simulate(rows, k) for k in range(members)], (1, 2, 0)))
+    u, y = np.ascontiguousarray(np.transpose([endless(rows, k) for k in range(members)], (1, 2, 0)))
 
     def peer(tile):
         pred = np.empty_like(y)

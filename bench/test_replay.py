@@ -108,6 +108,7 @@ def test_feed(log, tmp_path, figure):
                 "--block",
                 str(block),
             )
+            before = daemon.ask(op="status")["counters"]["rows"]
             took = seconds(*PETERKA, "feed", path, *flags)
-            assert daemon.ask(op="get", stream=f"s{block}")["seq"] * block == rows
+            assert daemon.ask(op="status")["counters"]["rows"] - before == rows
             figure(f"feed, {block} row(s) to a message", rows / took, "rows/s")
