@@ -20,18 +20,12 @@ class SavedFields:
         self._seen = [(bound, plan.places(end), at) for bound, end, at in ends if np.isfinite(at).any()]
         self._by_lane: dict[tuple[str, ...], np.ndarray] = {}
         self._first = plan.slab()[0]
-        self._where: dict[str, tuple[slice, tuple[int, ...]]] = {}
-        places, start = [], 0
-        counts: list[int] = []
-        for name, own, kind in plan.named():
-            if name != "head":
-                self._where[name] = slice(start, start + own.size), own.shape
-                places.append(own.ravel())
-                counts += range(start, start + own.size) if kind is np.int64 else []
-                start += own.size
-        self.fields = form_of(tuple((name, shape) for name, (_, shape) in self._where.items()))
+        saved = [(name, own, kind) for name, own, kind in plan.named() if name != "head"]
+        self.fields = form_of(tuple((name, own.shape) for name, own, _ in saved))
         self.form = form_of((*self.fields.shapes, ("frozen", ())))
-        self._places, self._counts = np.concatenate(places), np.array(counts)
+        self._where = self.fields.where
+        self._places = np.concatenate([own.ravel() for _, own, _ in saved])
+        self._counts = np.r_[tuple(self._where[name][0] for name, _, kind in saved if kind is np.int64)]
         self._count_places = self._places[self._counts]
         self._rings = np.r_[self._where["ring"][0], self._where["marks"][0]]
         lags = plan.places("ring").size // plan.lanes

@@ -98,6 +98,11 @@ def whole_chunks(length: int) -> int:
     return -(-length // LANES) * LANES
 
 
+def span_of(length: int, lanes: int) -> int:
+    """Items in whole chunks. Side by side, each item is a chunk."""
+    return whole_chunks(length) if lanes == 1 else length
+
+
 class Packed(NamedTuple):
     """Cells that lie in another order than they are saved in: item k is at `places[k]`."""
 
@@ -128,13 +133,10 @@ class Plan:
         self._saved: dict[str, np.ndarray] = {}
         self._counts: dict[str, np.ndarray] = {}
         self._first: list[tuple[np.ndarray, Any]] = []
-        self.length = self._rounded(1 + sum(field.kind in _FIXED for field in fields.values()))
+        self.length = span_of(1 + sum(field.kind in _FIXED for field in fields.values()), lanes)
         for name, field in fields.items():
             getattr(self, f"_add_{field.kind}")(name, field, given.get(name, 0))
         self.words[0] = self.length
-
-    def _rounded(self, length: int) -> int:
-        return whole_chunks(length) if self.lanes == 1 else length
 
     def _floats(self, items: Any) -> np.ndarray:
         """Where items lie in the slab; side by side, the lane is the first axis."""
@@ -160,7 +162,7 @@ class Plan:
         if field.kind == "cells" and places.size:
             self._saved[name] = places
         self.words[field.slot] = self.length
-        self.length += self._rounded(int(packed.length))
+        self.length += span_of(int(packed.length), self.lanes)
 
     _add_scratch = _add_cells
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Scratch, Size
+from peterka.numerics.blocks import Block, Cells, Number, Packed, Plan, Scratch, Size, span_of
 from peterka.numerics.cells import item_of, substitute, sums_before, total
 from peterka.numerics.jit import inline, kernel
 from peterka.numerics.lanes import LANES, fma, smaller, where
@@ -40,7 +40,7 @@ class Factor(Block):
 def factor_plan(n: int, lanes: int = 1) -> Plan:
     width = LANES if lanes == 1 else 1
     rows, columns = np.triu_indices(n, 1)
-    span = -(-n // width) * width
+    span = span_of(n, lanes)
     end = place.py_func(0, span, width)  # type: ignore[attr-defined]
     upper = Packed(end, place.py_func(rows, columns, width))  # type: ignore[attr-defined]
     return Plan(Factor, lanes, n=n, span=span, empty=n, upper=upper, r=n, p=n, xi=n, gain=n)

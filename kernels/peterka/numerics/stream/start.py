@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from peterka.numerics.blocks import whole_chunks
+from peterka.numerics.blocks import span_of
 from peterka.numerics.stream.changes import PATIENCE
 from peterka.numerics.stream.errors import ECHOES, MOST_LEVERAGE
 from peterka.numerics.stream.lags import PATIENT_ROWS
@@ -17,7 +17,7 @@ def output_fields(terms: int, lanes: int = 1, noise: float = 0.0, dof: float = 0
         **dict.fromkeys(unknown, math.nan),
         **dict.fromkeys(("ceiling", "quantum", "calm_low", "usual_noise"), math.inf),
         **dict.fromkeys(("calm_high", "changed_at", "surprised_at"), -math.inf),
-        "span": whole_chunks(terms) if lanes == 1 else terms,
+        "span": span_of(terms, lanes),
         "noise": noise or math.nan,
         "dof": dof,
         "pooled_odds": 1.0,
