@@ -22,8 +22,7 @@ _FLAG_NOTES = {
         "If they complete earlier rows, set max_lateness in a config."
     ),
     "starved": (
-        "Missing values left nothing to learn from in {rows}. "
-        "Lower the order; where no two neighbouring outputs are measured, use arx with na = 0."
+        "Missing values left nothing to learn from in {rows}. Lower the order, or use the model auto."
     ),
 }
 
