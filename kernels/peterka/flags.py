@@ -31,10 +31,7 @@ REASONS = {
         "the stamp is repeated or older than the last one, so the sample was not learned; "
         "max_lateness lets a later message complete a row"
     ),
-    STARVED: (
-        "no row is complete: each lacks the output or one of its lags; lower the order or use Auto, "
-        "or ARX with na = 0 where no two neighbouring outputs are measured"
-    ),
+    STARVED: "no row is complete: each lacks the output or one of its lags; lower the order or use Auto",
 }
 
 
